@@ -1,0 +1,23 @@
+"""The error that users can mend, and the wording of its commonest case."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause; the command line prints it and exits with 2."""
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more if names else "none"
+
+
+def not_found(kind: str, name: str, known: Iterable[str], where: str) -> InputError:
+    """Build the error for a name that does not exist, with the nearest names that do."""
+    known = sorted(known)
+    near = [k for k in known if k.lower() == name.lower()] or get_close_matches(name, known, 5)
+    hint = f"Nearest: {listing(near)}" if near else f"It has: {listing(known)}"
+    return InputError(f"no {kind} {name!r} in {where}. {hint}.")

@@ -1,0 +1,134 @@
+"""Getting a RooWorkspace out of the bytes of a file, without letting ROOT die on them."""
+
+import json
+import struct
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from roosig.errors import InputError, listing, not_found
+from roosig.workspace.session import loops, owned, root
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A file's content, which worker processes open without a shared file system."""
+
+    label: str
+    content: bytes
+
+    @classmethod
+    def read(cls, path: Path) -> "Stored":
+        if not path.exists() and path.parent.is_dir():
+            files = (entry.name for entry in path.parent.iterdir() if entry.suffix in (".root", ".json"))
+            raise not_found("file", path.name, files, f"the folder {path.parent}")
+        try:
+            return cls(str(path), path.read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+    @classmethod
+    def of(cls, workspace: Any) -> "Stored":
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "workspace.root")
+            file = root().TFile(str(path), "RECREATE", "", 0)
+            file.WriteTObject(workspace)
+            file.Close()
+            return cls(f"workspace {workspace.GetName()}", path.read_bytes())
+
+
+def _check_length(stored: Stored) -> None:
+    header = stored.content[:20].ljust(20, b"\x7f")
+    (version,) = struct.unpack_from(">i", header, 4)
+    (end,) = struct.unpack_from(">q" if version > 1_000_000 else ">i", header, 12)
+    if len(stored.content) < end:
+        raise InputError(f"{stored.label} is truncated: it ends after {len(stored.content):,} bytes. Copy it again.")
+
+
+def _check_classes(file: Any, label: str) -> None:
+    """Reading a RooFit object whose class has no dictionary kills the process."""
+    infos = file.GetStreamerInfoList()
+    if not infos:
+        raise InputError(f"{label} is damaged: its class descriptions cannot be read.")
+    unknown = {}
+    for info in owned(infos):
+        if info.InheritsFrom("TStreamerInfo"):
+            known = root().TClass.GetClass(info.GetName())
+            if not known or not known.HasDictionary():
+                unknown[info.GetName()] = [e.GetName() for e in info.GetElements() if e.IsBase()]
+
+    def is_roofit(name: str) -> bool:
+        if name in unknown:
+            return any(map(is_roofit, unknown[name]))
+        known = root().TClass.GetClass(name)
+        return bool(known) and bool(known.InheritsFrom("RooAbsArg"))
+
+    if missing := sorted(filter(is_roofit, unknown)):
+        raise InputError(
+            f"{label} needs classes that this ROOT lacks: {listing(missing, 30)}. "
+            "Name the library that defines them with --load-library."
+        )
+
+
+def open_file(stored: Stored) -> Any:
+    if not stored.content.startswith(b"root"):
+        raise InputError(f"{stored.label} is not a ROOT file.")
+    _check_length(stored)
+    file = owned(loops().open(np.frombuffer(stored.content, np.uint8).ctypes.data, len(stored.content)))
+    if file.IsZombie():
+        raise InputError(f"{stored.label} is damaged: ROOT cannot open it.")
+    _check_classes(file, stored.label)
+    return file
+
+
+def keys_of(directory: Any, base_class: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The path and newest key of each object of a class, in this directory and below."""
+    for name in dict.fromkeys(key.GetName() for key in directory.GetListOfKeys()):
+        key = directory.GetKey(name)
+        known = root().TClass.GetClass(key.GetClassName())
+        if known and known.InheritsFrom("TDirectory"):
+            yield from keys_of(key.ReadObj(), base_class, f"{prefix}{name}/")
+        elif known and known.InheritsFrom(base_class):
+            yield prefix + name, key
+
+
+def _import_hs3(stored: Stored) -> Any:
+    try:
+        document = json.loads(stored.content)
+    except ValueError as error:
+        raise InputError(f"{stored.label} is neither a ROOT file nor valid HS3 JSON ({error}).") from error
+    if not isinstance(document, dict) or "distributions" not in document:
+        raise InputError(f"{stored.label} is JSON but not HS3: it has no 'distributions'.")
+    workspace = root().RooWorkspace("hs3")
+    if not root().RooJSONFactoryWSTool(workspace).importJSONfromString(json.dumps(document)):
+        raise InputError(f"ROOT's HS3 importer rejects {stored.label}.")
+    return workspace
+
+
+def open_workspace(stored: Stored, name: str | None) -> Any:
+    """Return the named workspace of a ROOT or HS3 file, or its only one."""
+    if not stored.content.startswith(b"root"):
+        return _import_hs3(stored)
+    file = open_file(stored)
+    keys = dict(keys_of(file, "RooWorkspace"))
+    if name is not None and name not in keys:
+        raise not_found("workspace", name, keys, stored.label)
+    if not keys:
+        held = listing(key.GetName() for key in file.GetListOfKeys())
+        raise InputError(f"{stored.label} holds no RooWorkspace. It has: {held}.")
+    if name is None and len(keys) > 1:
+        raise InputError(f"{stored.label} holds several workspaces: {listing(keys)}. Choose with --workspace.")
+    workspace = keys[name or next(iter(keys))].ReadObj()
+    if not workspace:
+        raise InputError(f"{stored.label} is damaged: ROOT cannot read its workspace.")
+    if not owned(workspace).components().size():
+        version = file.GetVersion() % 1_000_000
+        raise InputError(
+            f"the workspace in {stored.label} loads empty. ROOT {version // 10000}.{version // 100 % 100:02d} "
+            "wrote it; if it is not really empty, open it in a ROOT that can read it and save it again."
+        )
+    return workspace

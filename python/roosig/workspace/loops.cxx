@@ -1,0 +1,206 @@
+// Thin loops over RooFit, compiled by ROOT's interpreter. NumPy arrays arrive as addresses.
+#include <RooAbsCategoryLValue.h>
+#include <RooAbsPdf.h>
+#include <RooDataSet.h>
+#include <RooFit/Detail/NormalizationHelpers.h>
+#include <RooFit/Evaluator.h>
+#include <RooMsgService.h>
+#include <RooNumGenConfig.h>
+#include <RooRandom.h>
+#include <RooRealVar.h>
+#include <TBufferFile.h>
+#include <TMemFile.h>
+#include <TProcessID.h>
+#include <TRandom.h>
+
+namespace roosig_loops {
+
+using Address = unsigned long;
+
+// Silences ROOT, and puts back the global state that a calculation touches.
+struct Quiet {
+   TDirectory::TContext directory{nullptr};
+   RooFit::MsgLevel level = RooMsgService::instance().globalKillBelow();
+   RooAbsReal::ErrorLoggingMode logging = RooAbsReal::evalErrorLoggingMode();
+   int ignored = gErrorIgnoreLevel;
+   TBufferFile random{TBuffer::kWrite};
+   // A ModelConfig finds its workspace in these tables, which a second read of the file overwrites.
+   TList workspaces, tables;
+
+   Quiet()
+   {
+      RooMsgService::instance().setGlobalKillBelow(RooFit::FATAL);
+      RooAbsReal::setEvalErrorLoggingMode(RooAbsReal::Ignore);
+      gErrorIgnoreLevel = kFatal;
+      RooRandom::randomGenerator()->Streamer(random);
+      TObjArray *all = TProcessID::GetPIDs();
+      for (int i = 0; i <= all->GetLast(); ++i) {
+         auto *table = static_cast<TProcessID *>(all->At(i));
+         TObjArray *objects = table ? table->GetObjects() : nullptr;
+         for (int k = 0; objects && k <= objects->GetLast(); ++k)
+            if (TObject *object = objects->At(k); object && object->InheritsFrom("RooWorkspace")) {
+               workspaces.Add(object);
+               tables.Add(table);
+            }
+      }
+   }
+
+   ~Quiet()
+   {
+      for (int i = 0; i < workspaces.GetSize(); ++i)
+         static_cast<TProcessID *>(tables.At(i))->PutObjectWithID(workspaces.At(i));
+      workspaces.Clear("nodelete");
+      tables.Clear("nodelete");
+      random.SetReadMode();
+      random.SetBufferOffset(0);
+      RooRandom::randomGenerator()->Streamer(random);
+      gErrorIgnoreLevel = ignored;
+      RooAbsReal::setEvalErrorLoggingMode(logging);
+      RooMsgService::instance().setGlobalKillBelow(level);
+   }
+};
+
+TFile *open(Address bytes, long size)
+{
+   return new TMemFile("roosig", (char *)bytes, size, "READ");
+}
+
+void seed(unsigned long value)
+{
+   RooRandom::randomGenerator()->SetSeed(value);
+}
+
+// Copies the given columns of every entry, and then its weight, into a table.
+void read(const RooAbsData &data, const RooArgList &columns, Address table)
+{
+   auto *out = (double *)table;
+   RooArgList own;
+   for (int k = 0, n = columns.size(); k < n; ++k)
+      own.add(*data.get()->find(columns[k]));
+   for (int i = 0, entries = data.numEntries(); i < entries; ++i) {
+      data.get(i);
+      for (int k = 0, n = own.size(); k < n; ++k)
+         *out++ = own[k].isCategory() ? static_cast<RooAbsCategory &>(own[k]).getCurrentIndex()
+                                      : static_cast<RooAbsReal &>(own[k]).getVal();
+      *out++ = data.weight();
+   }
+}
+
+// The reverse of read.
+RooDataSet *dataset(const RooArgList &columns, Address table, long entries)
+{
+   auto *in = (const double *)table;
+   auto *data = new RooDataSet("data", "", columns, RooFit::WeightVar("roosig_weight"));
+   const RooArgSet &row = *data->get();
+   for (long i = 0; i < entries; ++i) {
+      for (int k = 0, n = columns.size(); k < n; ++k)
+         if (row[k]->isCategory())
+            dynamic_cast<RooAbsCategoryLValue *>(row[k])->setIndex(int(*in++));
+         else
+            static_cast<RooRealVar *>(row[k])->setVal(*in++);
+      data->add(row, *in++);
+   }
+   return data;
+}
+
+// A private copy of a function, whose parameters take any value and touch nothing else.
+struct Function {
+   RooAbsReal *copy, *compiled = nullptr;
+   RooFit::Evaluator *evaluator = nullptr;
+   RooArgSet observables;
+   RooArgList parameters;
+
+   Function(const RooAbsReal &original, const RooArgList &obs, const RooArgList &pars)
+      : copy(static_cast<RooAbsReal *>(original.cloneTree()))
+   {
+      RooArgSet leaves;
+      copy->leafNodeServerList(&leaves);
+      for (int k = 0, n = obs.size(); k < n; ++k)
+         observables.add(*leaves.find(obs[k]));
+      for (int k = 0, n = pars.size(); k < n; ++k) {
+         auto *leaf = static_cast<RooRealVar *>(leaves.find(pars[k]));
+         leaf->setRange(-RooNumber::infinity(), RooNumber::infinity());
+         parameters.add(*leaf);
+      }
+   }
+
+   ~Function()
+   {
+      delete evaluator;
+      delete compiled;
+      delete copy;
+   }
+
+   void compile(bool normalise)
+   {
+      compiled = RooFit::Detail::compileForNormSet(*copy, normalise ? observables : RooArgSet()).release();
+      evaluator = new RooFit::Evaluator(*compiled);
+   }
+
+   void set(Address points, long row)
+   {
+      const int n = parameters.size();
+      const double *point = (const double *)points + row * n;
+      for (int k = 0; k < n; ++k)
+         if (auto &parameter = static_cast<RooRealVar &>(parameters[k]); parameter.getVal() != point[k])
+            parameter.setVal(point[k]);
+   }
+
+   // Values at `width` nodes for n points, and the expected events if `totals` is given.
+   void evaluate(Address nodes, long width, Address points, long n, Address values, Address totals)
+   {
+      for (int k = 0, count = observables.size(); nodes && k < count; ++k)
+         evaluator->setInput(observables[k]->GetName(), {(const double *)nodes + k * width, size_t(width)}, false);
+      for (long i = 0; i < n; ++i) {
+         set(points, i);
+         const auto result = evaluator->run();
+         double *row = (double *)values + i * width;
+         if (long(result.size()) == width)
+            memcpy(row, result.data(), width * sizeof(double));
+         else
+            for (long k = 0; k < width; ++k)
+               row[k] = result[0];
+         if (totals)
+            ((double *)totals)[i] = static_cast<RooAbsPdf *>(copy)->expectedEvents(&observables);
+      }
+   }
+
+   // counts[i] events at point i. `effort` scales the cells of RooFit's numeric sampler.
+   void generate(Address points, Address counts, long n, int effort, Address events)
+   {
+      auto &pdf = *static_cast<RooAbsPdf *>(copy);
+      auto *out = (double *)events;
+      const int dimensions = observables.size();
+      RooArgSet direct;
+      int code = pdf.InheritsFrom("RooProdPdf") ? 0 : pdf.getGenerator(observables, direct);
+      for (int k = 0; k < dimensions; ++k)
+         if (!direct.find(*observables[k]) || !pdf.isDirectGenSafe(*observables[k]))
+            code = 0;
+      RooArgSet *foam = nullptr;
+      if (effort > 1) {
+         foam = &RooAbsPdf::defaultGeneratorConfig()->getConfigSection("RooFoamGenerator");
+         foam->setRealValue("nSample", foam->getRealValue("nSample") * effort);
+      }
+      for (long i = 0; i < n; ++i) {
+         const long count = ((const long *)counts)[i];
+         if (!count)
+            continue;
+         set(points, i);
+         RooDataSet *data = code ? nullptr : pdf.generate(observables, double(count), false, false);
+         if (code)
+            pdf.initGenerator(code);
+         for (long event = 0; event < count && (code || data); ++event) {
+            if (code)
+               pdf.generateEvent(code);
+            const RooArgSet &row = code ? observables : *data->get(event);
+            for (int k = 0; k < dimensions; ++k)
+               *out++ = static_cast<RooAbsReal *>(row.find(*observables[k]))->getVal();
+         }
+         delete data;
+      }
+      if (foam)
+         foam->setRealValue("nSample", foam->getRealValue("nSample") / effort);
+   }
+};
+
+} // namespace roosig_loops

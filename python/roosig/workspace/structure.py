@@ -1,0 +1,165 @@
+"""A private copy of one workspace's model, split into the parts of its likelihood."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from roosig.arrays import Array
+from roosig.errors import InputError
+from roosig.workspace.channels import Table, observed_in, split_channels
+from roosig.workspace.choices import Options, choose, pick
+from roosig.workspace.constraints import attached, constraint_parts, detached
+from roosig.workspace.parts import Parameter, Part
+from roosig.workspace.session import by_name, components, members, private_copies, variables
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """``envelopes`` gives the penalty for each state of a floating RooMultiPdf index."""
+
+    label: str
+    pdf_name: str
+    data_name: str
+    parts: dict[str, Part]
+    parameters: dict[str, Parameter]
+    pois: tuple[str, ...]
+    envelopes: dict[str, tuple[int, Array]]
+    notes: tuple[str, ...]
+    nodes: dict[str, Any]
+    owners: list[Any]
+
+    def digest(self) -> str:
+        """A fingerprint of the model's form and constants, the same on every machine."""
+        form = sorted((name, node.ClassName()) for name, node in self.nodes.items() if not node.isFundamental())
+        constants = {name: p.value if p.constant else (p.low, p.high) for name, p in sorted(self.parameters.items())}
+        ranges = sorted((name, part.region.tolist()) for name, part in self.parts.items())
+        return hashlib.sha256(repr((form, constants, ranges)).encode()).hexdigest()
+
+    def read(self, data: Any) -> dict[str, Array]:
+        """What another dataset holds for each channel, and for each constraint whose values it carries."""
+        table = Table(data, {name: node for name, node in self.nodes.items() if node.isFundamental()})
+        carried = by_name(data.getGlobalObservables())
+        found = {}
+        for name, part in self.parts.items():
+            if part.channel is not None:
+                for column in (*part.observables, *part.states):
+                    pick("observable", column, table.columns, f"the dataset {data.GetName()}")
+                values, weights = table.select(part.observables, part.states)
+                if np.any(weights != np.round(weights)):
+                    raise InputError(f"the dataset {data.GetName()} is weighted; a pseudo-experiment has whole counts.")
+                found[name] = observed_in(values, weights, part.bins, part.region)
+            elif part.observables and carried.keys() >= set(part.observables):
+                found[name] = np.array([[carried[key].getVal() for key in part.observables]])
+        return found
+
+
+def _apply_options(workspace: Any, nodes: dict[str, Any], options: Options, where: str) -> dict[str, float]:
+    """Set ranges and load the snapshot. Return snapshot values that the ranges would clip."""
+    reals = {name: node for name, node in nodes.items() if node.InheritsFrom("RooRealVar")}
+    for name, (low, high) in options.ranges.items():
+        if not low < high:
+            raise InputError(f"the range of {name} is empty or reversed.")
+        pick("variable", name, reals, where).setRange(low, high)
+    outside = {}
+    if options.snapshot:
+        snapshots = {str(snapshot.GetName()): snapshot for snapshot in workspace.getSnapshots()}
+        for name, stored in by_name(pick("snapshot", options.snapshot, snapshots, where)).items():
+            if name in reals:
+                reals[name].setConstant(stored.isConstant())
+                if reals[name].inRange(stored.getVal(), ""):
+                    reals[name].setVal(stored.getVal())
+                else:
+                    outside[name] = stored.getVal()
+            elif name in nodes and stored.isCategory():
+                nodes[name].setIndex(stored.getCurrentIndex())
+    return outside
+
+
+def multi_pdfs(pdf: Any) -> list[tuple[Any, Any]]:
+    """Each RooMultiPdf in a pdf, with its index."""
+    found = (node for node in components(pdf) if node.InheritsFrom("RooMultiPdf"))
+    return [(node, next(server for server in node.servers() if server.isCategory())) for node in found]
+
+
+def _envelopes(pdf: Any) -> dict[str, tuple[int, Array]]:
+    found: dict[str, tuple[int, Array]] = {}
+    for multi, index in multi_pdfs(pdf):
+        if index.isConstant():
+            continue
+        stored, penalties = index.getCurrentIndex(), []
+        for state in range(multi.getNumPdfs()):
+            index.setIndex(state)
+            penalties.append(multi.getCorrection())
+        index.setIndex(stored)
+        found[index.GetName()] = stored, found.get(index.GetName(), (0, 0))[1] + np.array(penalties)
+    return found
+
+
+def read_structure(workspace: Any, options: Options, where: str) -> Structure:
+    notes: list[str] = []
+    choice = choose(workspace, options, where, notes)
+    columns = set(by_name(choice.data.get())) - choice.global_observables
+    outside = detached(workspace, choice, columns, notes)
+    copies = private_copies([choice.pdf, *outside])
+    nodes = by_name(copies)
+    pdf = nodes[choice.pdf.GetName()]
+    values = _apply_options(workspace, nodes, options, where)
+
+    # Reading moves a dataset's current row, so read a copy.
+    data = choice.data.Clone()
+    table = Table(data, {name: node for name, node in nodes.items() if node.isFundamental()})
+    for name in choice.global_observables & table.columns.keys():
+        values |= {name: value for value in table.columns.pop(name)[:1]}
+    values |= {leaf.GetName(): leaf.getVal() for leaf in members(data.getGlobalObservables())}
+    channels = split_channels(pdf, data, table, options.fit_range, notes)
+
+    inside = attached(pdf, columns)
+    auxiliary = {name for constraint in inside.values() for name in variables(constraint)}
+    modelled = set()
+    for part in channels:
+        nested = attached(part.pdf, columns)
+        # Constraints inside a channel's pdf drop out when RooFit normalises it.
+        modelled |= {
+            name for name in part.parameters if not (nested and name in auxiliary and _only_in(nodes[name], inside))
+        }
+    # Copies of histogram pdfs point at datasets that the workspace owns.
+    owners = [copies, workspace]
+    pdfs = [*inside.values(), *(nodes[constraint.GetName()] for constraint in outside)]
+    constraints = constraint_parts(pdfs, choice, modelled, values, owners, notes)
+
+    parts = [*channels, *constraints]
+    measured = {name for part in parts for name in part.observables} | choice.global_observables
+    parameters = {
+        name: Parameter.of(part.variables[name])
+        for part in parts
+        for name in part.parameters
+        if name not in measured and not part.variables[name].isCategory()
+    }
+    for name in values.keys() & parameters.keys():
+        raise InputError(f"the snapshot puts {name} at {values[name]:g}, outside its range. Widen that with --range.")
+    floating = [name for name, parameter in parameters.items() if not parameter.constant]
+    pois = choice.pois or tuple(floating if len(floating) == 1 else ())
+    if pois and not choice.pois:
+        notes.append(f"Chose {pois[0]}, the only floating parameter, as the POI (--poi).")
+    for name in pois:
+        pick("parameter", name, parameters, f"the pdf {pdf.GetName()}")
+    return Structure(
+        where,
+        pdf.GetName(),
+        data.GetName(),
+        {part.name: part for part in parts},
+        parameters,
+        pois,
+        _envelopes(pdf),
+        tuple(notes),
+        nodes,
+        owners,
+    )
+
+
+def _only_in(variable: Any, constraints: dict[str, Any]) -> bool:
+    """Whether everything that uses the variable is a constraint, or a function within one."""
+    within = {node.GetName() for constraint in constraints.values() for node in components(constraint)}
+    return all(client.GetName() in within for client in variable.clients())
