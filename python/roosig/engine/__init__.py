@@ -1,0 +1,1 @@
+"""The likelihood as arrays, and fits of many datasets at once."""

@@ -1,0 +1,151 @@
+"""Asimov datasets of the signal model, along rays that start at the null."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from roosig.arrays import Array, chunks
+from roosig.engine.likelihood import Likelihood
+from roosig.engine.roles import Nulls
+
+
+@dataclass(frozen=True, eq=False)
+class Rays:
+    """Stretches ``origin + t * direction`` of the signal model, with t from ``near`` to ``far``.
+
+    Significance rises from ``near`` to ``far``, so t may fall. ``guess`` is a t of about one sigma.
+    Past the POI's range, an ``open`` ray still describes data that toys can have.
+    """
+
+    origin: Array
+    direction: Array
+    grid_index: Array
+    near: Array
+    far: Array
+    guess: Array
+    open: Array
+
+    def __len__(self) -> int:
+        return len(self.origin)
+
+    def __getitem__(self, rows: Array | slice) -> "Rays":
+        return Rays(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def but(self, **changes: Array) -> "Rays":
+        return replace(self, **changes)
+
+
+def whitening(slopes: Array, variance: Array) -> Array:
+    """The inverse Cholesky factor of the Fisher information; a flat direction gets no step."""
+    weighted = slopes * np.sqrt(variance)[:, None]
+    norm = np.linalg.norm(weighted, axis=2)
+    inverse_norm = np.where(norm > 1e-40, 1 / norm, 0)
+    weighted *= inverse_norm[..., None]
+    fisher = weighted @ weighted.transpose(0, 2, 1) + 1e-8 * np.eye(slopes.shape[1])
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(fisher)) * inverse_norm[:, None])
+
+
+class Asimov:
+    """Moves the nuisance parameters with the signal, so that a null fit returns the ensemble's values."""
+
+    def __init__(self, likelihood: Likelihood, nulls: Nulls) -> None:
+        self.likelihood, self.nulls = likelihood, nulls
+        self.columns = likelihood.layout.background
+        rates = likelihood.rates(nulls.points)
+        slopes = likelihood.jacobian(nulls.points, rates, self.columns, likelihood.layout.scale)[0]
+        self._whiten = whitening(slopes, likelihood.variance(rates))
+        self._score = self._whiten @ slopes
+
+    def _apply(self, matrices: Array, null: Array, vectors: Array) -> Array:
+        if len(matrices) == 1:
+            return np.asarray(vectors @ matrices[0].T)
+        return np.asarray((matrices[null] @ vectors[..., None])[..., 0])
+
+    def expected(self, points: Array) -> Array:
+        """The Asimov datasets; NaN where the model has none, or none that toys can be drawn from."""
+        rates = self.likelihood.rates(points)
+        return np.where(
+            np.isfinite(self.likelihood.sampled_totals(rates))[:, None], self.likelihood.expected(rates), np.nan
+        )
+
+    def at(self, rays: Rays, t: Array, base: Array | None = None, shifts: int = 4) -> tuple[Array, Array]:
+        """Return the points, and the residuals of their Asimov datasets from ``base``, the null's."""
+        layout, columns = self.likelihood.layout, self.columns
+        base = self.expected(rays.origin) if base is None else base
+        points = rays.origin + t[:, None] * rays.direction
+        expected = self.expected(points)
+        null = self.nulls.index[rays.grid_index]
+        pull = self._apply(self._score, null, expected - base)
+        # Stop short of a bound, where toys would no longer fluctuate.
+        lowest, highest = (
+            0.1 * rays.origin[:, columns] + 0.9 * bound[columns] for bound in (layout.lower, layout.upper)
+        )
+        damping = np.ones(len(rays))
+        for _ in range(shifts):
+            size = np.linalg.norm(pull, axis=1)
+            if not len(rows := np.flatnonzero(size > 0.05)):
+                break
+            trial = points[rows]
+            step = self._apply(self._whiten.transpose(0, 2, 1), null[rows], pull[rows])
+            trial[:, columns] = np.clip(trial[:, columns] - damping[rows, None] * step, lowest[rows], highest[rows])
+            trial_expected = self.expected(trial)
+            trial_pull = self._apply(self._score, null[rows], trial_expected - base[rows])
+            good = np.linalg.norm(trial_pull, axis=1) < size[rows]
+            points[rows[good]], expected[rows[good]], pull[rows[good]] = (
+                trial[good],
+                trial_expected[good],
+                trial_pull[good],
+            )
+            damping[rows[~good]] *= 0.3
+        return points, self.likelihood.residuals(expected, base)
+
+    def chunks(self, count: int) -> list[slice]:
+        gathered = len(self.columns) if len(self.nulls.points) > 1 else 1
+        return list(
+            chunks(
+                count,
+                self.likelihood.size * max(gathered, 1),
+                1e5 * min(len(self.likelihood.terms), 20) * max(gathered, 1),
+            )
+        )
+
+    def reach(self, rays: Rays, target: Array, shifts: int = 4) -> tuple[Array, Array, Array]:
+        """Return t, the points and the residuals where each ray has the target significance, or comes closest."""
+        found = [self._reach(rays[rows], target[rows], shifts) for rows in self.chunks(len(rays))]
+        t, points, residuals = map(np.concatenate, zip(*found, strict=True))
+        return t, points, residuals
+
+    def _reach(self, rays: Rays, target: Array, shifts: int) -> tuple[Array, Array, Array]:
+        base = self.expected(rays.origin)
+        sign, span = np.sign(rays.far - rays.near), np.abs(rays.far - rays.near)
+        t = rays.near.copy()
+        points, residuals = self.at(rays, t, base, shifts)
+        floor = np.linalg.norm(residuals, axis=1)
+        # The distance from `near` is sought in a bracket, by a power law through the last two tries.
+        low, high, power = np.zeros(len(rays)), np.full(len(rays), np.inf), np.ones(len(rays))
+        last_distance, last_rise = np.full((2, len(rays)), np.nan)
+        distance = np.minimum(rays.guess * target, span)
+        rows = np.flatnonzero((floor < target) & (span > 0))
+        for _ in range(40):
+            if not len(rows):
+                break
+            tried = distance[rows]
+            trial_t = rays.near[rows] + sign[rows] * tried
+            trial, trial_residuals = self.at(rays[rows], trial_t, base[rows], shifts)
+            z, wanted = np.linalg.norm(trial_residuals, axis=1), target[rows]
+            close, short = np.abs(z - wanted) < 0.02, z < wanted
+            keep = close | short
+            t[rows[keep]], points[rows[keep]], residuals[rows[keep]] = trial_t[keep], trial[keep], trial_residuals[keep]
+            low[rows], high[rows] = np.where(short, tried, low[rows]), np.where(short, high[rows], tried)
+            rise = np.maximum(z - floor[rows], 1e-12)
+            slope = np.log(rise / last_rise[rows]) / np.log(tried / last_distance[rows])
+            power[rows] = np.where(np.isfinite(slope), np.clip(slope, 0.3, 3), power[rows])
+            last_distance[rows], last_rise[rows] = tried, rise
+            guess = tried * np.clip(((wanted - floor[rows]) / rise) ** (1 / power[rows]), 1e-3, 1e3)
+            between = np.where(low[rows] > 0, (low[rows] + high[rows]) / 2, high[rows] / 8)
+            distance[rows] = np.minimum(
+                np.where((guess > low[rows]) & (guess < high[rows]), guess, between), span[rows]
+            )
+            ended = (low[rows] >= span[rows]) | (low[rows] > 0.98 * high[rows]) | (low[rows] > 1e18 * rays.guess[rows])
+            rows = rows[~close & ~ended]
+        return t, points, np.nan_to_num(residuals)

@@ -1,0 +1,64 @@
+"""The engine's proof on each run: the same fits by createNLL and Minuit2."""
+
+import numpy as np
+
+from roosig.arrays import Array
+from roosig.engine.likelihood import Batch, Likelihood
+from roosig.engine.search import Found, Search
+
+TOLERANCE = 0.01
+
+
+def fit_cost(likelihood: Likelihood) -> int:
+    """A rough measure of one Minuit fit, in evaluations of a density. It never depends on a clock."""
+    entries = sum(term.observed.size + 10 for term in likelihood.terms)
+    return entries * (len(likelihood.layout.free) + 2) ** 2
+
+
+def _agrees(search: Search, batch: Batch, index: int, fits: Found, cold: Array) -> bool:
+    likelihood = search.fitter.likelihood
+    layout, reference, dataset = likelihood.layout, likelihood.reference, batch.dataset(index)
+    scale = search.anchors.signal.scale[fits.branch]
+    seen: dict[bytes, float] = {}
+
+    def lowest(point: Array, moving: Array, own_scale: Array) -> tuple[float, float]:
+        """RooFit's NLL at our minimum, and the lowest that Minuit finds where the rates are valid."""
+        ours = reference.nll(dataset, point)
+        if point.tobytes() not in seen:
+            start = point.copy()
+            start[cold] = search.anchors.nulls.ensemble[cold]
+            theirs = reference.minimise(dataset, start, moving, own_scale)[0]
+            seen[point.tobytes()] = (
+                reference.nll(dataset, theirs) if likelihood.rates(theirs[None]).valid[0] else np.inf
+            )
+        return ours, seen[point.tobytes()]
+
+    for row, q in enumerate(fits.q):
+        null, their_null = lowest(fits.null[row], layout.nuisances, scale[row])
+        best, their_best = lowest(fits.best[row], layout.free, scale[row])
+        tolerance = TOLERANCE + 1e-6 * q
+        if (
+            not abs(2 * (null - best) - q) < 2 * tolerance
+            or their_null < null - tolerance
+            or their_best < best - tolerance
+        ):
+            return False
+    return True
+
+
+def agrees_with_roofit(search: Search, batch: Batch, datasets: Array, found: Found) -> bool:
+    """Refit the datasets' branches: all of a small model's, and the highest and a spread of a large one's."""
+    likelihood = search.fitter.likelihood
+    if search.fitter.engine == "minuit":
+        return True
+    cost = fit_cost(likelihood)
+    count = int(np.clip(2e6 / cost, 1, 120))
+    # Minuit finds its own way from the null's nuisance values, unless that takes minutes.
+    cold = likelihood.layout.background if cost < 3e7 else np.zeros(0, int)
+    for place, index in enumerate(datasets):
+        rows = np.flatnonzero((found.dataset == place) & found.converged)
+        rows = rows[np.argsort(-found.q[rows])]
+        rows = rows[np.unique(np.linspace(0, len(rows) - 1, count).astype(int))] if len(rows) else rows
+        if not _agrees(search, batch, index, found[rows], cold):
+            return False
+    return True

@@ -1,0 +1,114 @@
+"""The ladder of retries behind every fit."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from roosig.arrays import Array
+from roosig.engine.likelihood import Batch, Likelihood
+from roosig.engine.newton import Fits, newton
+from roosig.engine.terms import GaussianTerm
+
+Engine = Literal["fast", "events", "minuit"]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """Fits on shared nodes (``fast``), on each dataset's own events, or by Minuit2 as well."""
+
+    likelihood: Likelihood
+    engine: Engine = "fast"
+
+    def fit(self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array) -> Fits:
+        """Fit ``batch[datasets[i]]`` from ``start[i]``, trying every choice of each RooMultiPdf."""
+        layout = self.likelihood.layout
+        scale = np.broadcast_to(scale, (len(start), len(layout.free)))
+        best = self._continuous(batch, datasets, start, moving, scale)
+        pending = np.arange(len(start) if layout.envelopes else 0)
+        while len(pending):
+            before = best.nll[pending]
+            for column in layout.envelopes:
+                current, states = best.points[pending, column], len(layout.penalties[column])
+                for shift in range(1, states):
+                    other = best.points[pending]
+                    other[:, column] = (current + shift) % states
+                    fits = self._continuous(batch, datasets[pending], other, moving, scale[pending])
+                    fits.converged[:] &= best.converged[pending]
+                    best.converged[pending] = fits.converged
+                    better = fits.nll < best.nll[pending]
+                    best[pending[better]] = fits[better]
+            pending = pending[(best.nll[pending] < before - 1e-3) & (len(layout.envelopes) > 1)]
+        return best
+
+    def _continuous(self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array) -> Fits:
+        if self.engine == "fast" and self.likelihood.event_terms:
+            # Interpolation fails next to a vanishing rate, so retries wait for the dataset's own events.
+            return newton(self.likelihood, batch.weights[datasets], start, moving, scale)
+        if not self.likelihood.event_terms:
+            return self._ladder(self.likelihood, batch.weights[datasets], batch, datasets, start, moving, scale)
+        fits = Fits.unfitted(start)
+        for index in np.unique(datasets):
+            rows = np.flatnonzero(datasets == index)
+            exact, weights = self.likelihood.on_events(batch, index)
+            weights = np.broadcast_to(weights, (len(rows), len(weights)))
+            fits[rows] = self._ladder(exact, weights, batch, datasets[rows], start[rows], moving, scale[rows])
+        return fits
+
+    def _ladder(
+        self,
+        likelihood: Likelihood,
+        weights: Array,
+        batch: Batch,
+        datasets: Array,
+        start: Array,
+        moving: Array,
+        scale: Array,
+    ) -> Fits:
+        fits = newton(likelihood, weights, start, moving, scale)
+        if len(rows := np.flatnonzero(fits.blocked & ~fits.converged)):
+            inside = _fit_behind_barrier(likelihood, weights[rows], start[rows], moving, scale[rows])
+            better = inside.nll < fits.nll[rows] + 1e-3
+            fits[rows[better]] = inside[better]
+        loaded: dict[int, list[Array]] = {}
+        for row in np.flatnonzero(~fits.converged | (self.engine == "minuit")):
+            if datasets[row] not in loaded:
+                loaded = {datasets[row]: batch.dataset(datasets[row])}
+            self._minuit(likelihood, weights[row], loaded[datasets[row]], start[row], moving, scale[row], fits, row)
+        return fits
+
+    def _minuit(
+        self,
+        likelihood: Likelihood,
+        weights: Array,
+        dataset: list[Array],
+        start: Array,
+        moving: Array,
+        scale: Array,
+        fits: Fits,
+        row: int,
+    ) -> None:
+        """Improve one fit in place. RooFit overlooks negative rates where there are no events; we do not."""
+        reference, own = likelihood.reference, self.engine == "minuit"
+        origin = start if own or np.isinf(fits.nll[row]) else fits.points[row]
+        point, converged = reference.minimise(dataset, origin, moving, scale)
+        nll = likelihood.nll(weights[None], point[None])[0]
+        if own:
+            nll = reference.nll(dataset, point) if np.isfinite(nll) else np.inf
+            fits.nll[row] = reference.nll(dataset, fits.points[row]) if np.isfinite(fits.nll[row]) else np.inf
+        # Two minimisers that stop at the same value have found a kink.
+        agree = abs(nll - fits.nll[row]) < 1e-3
+        if nll < fits.nll[row] or agree:
+            fits.converged[row] = converged or agree
+        if nll < fits.nll[row]:
+            fits.points[row], fits.nll[row] = point, nll
+
+
+def _fit_behind_barrier(likelihood: Likelihood, weights: Array, start: Array, moving: Array, scale: Array) -> Fits:
+    """Reach a minimum where a rate vanishes, by adding ever smaller counts to every node."""
+    guarded = likelihood.mask([not isinstance(term, GaussianTerm) for term in likelihood.terms])
+    points = start
+    for count in (3e-2, 3e-3, 3e-4, 3e-5):
+        fits = newton(likelihood, weights + count * guarded, points, moving, scale, patient=True)
+        points = fits.points
+    return Fits(points, likelihood.nll(weights, points), fits.converged, fits.blocked)

@@ -1,0 +1,117 @@
+"""Fixed nodes that stand in for any set of events.
+
+A log density is smooth within a small enough panel, so it equals its polynomial through the panel's
+Gauss-Legendre nodes. Its sum over a toy's events is then a weighted sum over nodes that all toys
+share, and the same nodes integrate it. RooFit is evaluated at the nodes, not at each event.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from roosig.arrays import Array, chunks
+from roosig.workspace.parts import in_region
+
+ORDER = {1: 8, 2: 5, 3: 3, 4: 2, 5: 2}
+MAX_NODES = 30_000
+# The largest typical error that one slab of panels may add to an NLL.
+TOLERANCE = 5e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Panels:
+    """A product grid of panels. Nodes are ordered as a product of each dimension's nodes."""
+
+    edges: tuple[Array, ...]
+    region: Array
+
+    @property
+    def order(self) -> int:
+        return ORDER[len(self.edges)]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple((len(edge) - 1) * self.order for edge in self.edges)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @cached_property
+    def _rule(self) -> tuple[Array, Array]:
+        return np.polynomial.legendre.leggauss(self.order)
+
+    @cached_property
+    def _to_nodes(self) -> Array:
+        """Turns the powers of a position in a panel into the weights of the panel's nodes."""
+        return np.linalg.inv(np.vander(self._rule[0], increasing=True))
+
+    @cached_property
+    def nodes(self) -> Array:
+        axes = [(edge[:-1, None] + np.diff(edge)[:, None] * (self._rule[0] + 1) / 2).ravel() for edge in self.edges]
+        return np.stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")])
+
+    @cached_property
+    def volume(self) -> Array:
+        axes = [np.outer(np.diff(edge) / 2, self._rule[1]).ravel() for edge in self.edges]
+        return np.asarray(reduce(np.multiply.outer, axes).ravel() * in_region(self.region, self.nodes.T))
+
+    def weigh(self, events: Array, counts: Array) -> Array:
+        """The node weights of toys that hold ``counts`` of the events each."""
+        weights, ends = np.empty((len(counts), self.size)), np.r_[0, np.cumsum(counts)]
+        for toys in chunks(len(counts), len(events) / max(len(counts), 1), 5e4):
+            weights[toys] = self._weigh(events[ends[toys.start] : ends[toys.stop]], counts[toys])
+        return weights
+
+    def _weigh(self, events: Array, counts: Array) -> Array:
+        cell, positions = np.repeat(np.arange(len(counts)), counts), []
+        for edge, values in zip(self.edges, events.T, strict=True):
+            panel = np.searchsorted(edge[1:-1], values, side="right")
+            cell = cell * (len(edge) - 1) + panel
+            positions.append((values - edge[panel]) * (2 / np.diff(edge))[panel] - 1)
+        panels = [len(edge) - 1 for edge in self.edges]
+        products = [np.ones(len(events))]
+        for position in positions:
+            products = [power for product in products for power in _powers(product, position, self.order)]
+        moments = np.stack([np.bincount(cell, product, len(counts) * int(np.prod(panels))) for product in products], -1)
+        weights = (moments @ reduce(np.kron, [self._to_nodes] * len(panels))).reshape(
+            -1, *panels, *[self.order] * len(panels)
+        )
+        interleaved = [axis + 1 + offset for axis in range(len(panels)) for offset in (0, len(panels))]
+        return np.asarray(weights.transpose(0, *interleaved).reshape(len(counts), -1))
+
+    def split(self, axis: int, which: Array | slice = slice(None)) -> "Panels":
+        edge = self.edges[axis]
+        halved = np.sort(np.r_[edge, ((edge[1:] + edge[:-1]) / 2)[which]])
+        return Panels((*self.edges[:axis], halved, *self.edges[axis + 1 :]), self.region)
+
+    def too_coarse(self, axis: int, rates: Callable[[Array], Array]) -> Array:
+        """Which slabs along an axis miss the log rates, or their integral, at the nodes of their halves."""
+        finer = self.split(axis)
+
+        def by_slab(values: Array, panels: "Panels") -> Array:
+            values = np.moveaxis(values.reshape(len(values), *panels.shape), axis + 1, -1)
+            return values.reshape(
+                len(values), -1, len(self.edges[axis]) - 1, panels.shape[axis] // (len(self.edges[axis]) - 1)
+            )
+
+        coarse, fine = by_slab(rates(self.nodes), self), by_slab(rates(finer.nodes), finer)
+        expected = fine * by_slab(finer.volume[None], finer)
+        halves = np.r_[self._rule[0] - 1, self._rule[0] + 1] / 2
+        # What every probe shares cancels in a likelihood ratio.
+        predicted = np.log(coarse / coarse[0]) @ (np.vander(halves, self.order, increasing=True) @ self._to_nodes).T
+        variance = (expected.max(axis=0) * (predicted - np.log(fine / fine[0])) ** 2).sum(axis=(1, 3))
+        events = expected.sum(axis=(1, 3))
+        missed = (coarse * by_slab(self.volume[None], self)).sum(axis=(1, 3)) - events
+        return np.asarray(
+            np.any((variance > TOLERANCE**2) | (missed**2 > 100 * TOLERANCE**2 * (events + 1e-4)), axis=0)
+        )
+
+
+def _powers(first: Array, position: Array, count: int) -> list[Array]:
+    powers = [first]
+    for _ in range(count - 1):
+        powers.append(powers[-1] * position)
+    return powers

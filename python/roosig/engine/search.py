@@ -1,0 +1,136 @@
+"""The exact statistic: fit the branches that can be the largest, and take the largest."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from roosig.arrays import Array
+from roosig.engine.anchors import Anchors, Ranking
+from roosig.engine.fitter import Fitter
+from roosig.engine.likelihood import Batch
+from roosig.engine.newton import Fits
+
+# Two values of q this close are equal, as far as fits can tell.
+FIT_TOLERANCE = 2e-3
+# A larger correction from a dataset's own events means that the nodes misled its fit.
+NODE_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """One row for each fit of a branch to a dataset."""
+
+    dataset: Array
+    branch: Array
+    q: Array
+    best: Array
+    null: Array
+    converged: Array
+
+    def __getitem__(self, rows: Array) -> "Found":
+        return Found(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def joined(cls, pieces: list["Found"]) -> "Found":
+        return cls(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls)))
+
+    def winning_rows(self, group: Array) -> Array:
+        """The row with the largest q in each group, in the order of the groups."""
+        order = np.lexsort((-self.q, group))
+        return np.asarray(order[np.r_[True, np.diff(group[order]) != 0]])
+
+    def winners(self, group: Array) -> "Found":
+        """The winning rows. One has converged only if its whole group has."""
+        rows = self.winning_rows(group)
+        return replace(self[rows], converged=~np.isin(group[rows], group[~self.converged]))
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """A branch is fitted if its quick significance is within ``margin`` of the best."""
+
+    fitter: Fitter
+    anchors: Anchors
+    margin: float = np.inf
+
+    def run(self, batch: Batch, datasets: Array, ranking: Ranking, verify_all: bool = False) -> Found:
+        """Fit ``batch[datasets]``, whose ranking is given. The result counts datasets as ``datasets`` does."""
+        found = self._fit_candidates(batch, datasets, ranking)
+        likelihood = self.fitter.likelihood
+        if self.fitter.engine != "fast" or not likelihood.event_terms:
+            return found
+        misled = np.zeros(len(datasets), bool)
+        misled[found.dataset[~found.converged]] = True
+        checked = np.argsort(found.dataset, kind="stable") if verify_all else found.winning_rows(found.dataset)
+        for rows in np.split(checked, np.flatnonzero(np.diff(found.dataset[checked])) + 1):
+            place, rows = found.dataset[rows[0]], rows[found.q[rows] > 0]
+            if len(rows) and not misled[place]:
+                null, best = likelihood.interpolation_error(
+                    batch, datasets[place], np.r_[found.null[rows], found.best[rows]]
+                ).reshape(2, -1)
+                found.q[rows] = np.maximum(found.q[rows] + 2 * (null - best), 0)
+                misled[place] = not np.all(np.abs(2 * (null - best)) < NODE_TOLERANCE)
+        if not misled.any():
+            return found
+        exact = replace(self, fitter=replace(self.fitter, engine="events"))
+        again = exact._fit_candidates(batch, datasets[misled], ranking[misled])
+        return Found.joined(
+            [found[~misled[found.dataset]], replace(again, dataset=np.flatnonzero(misled)[again.dataset])]
+        )
+
+    def _fit(self, batch: Batch, datasets: Array, starts: tuple[Array, Array, Array], moving: Array) -> Fits:
+        """Start from the quick step, unless that is worse than the anchor it came from."""
+        likelihood, (stepped, anchored, scale) = self.fitter.likelihood, starts
+        layout, weights = likelihood.layout, batch.weights[datasets]
+        for points in (stepped, anchored):
+            points[:, moving] = np.clip(points[:, moving], layout.lower[moving], layout.upper[moving])
+        worse = ~(likelihood.nll(weights, stepped) < likelihood.nll(weights, anchored))
+        return self.fitter.fit(batch, datasets, np.where(worse[:, None], anchored, stepped), moving, scale)
+
+    def _fit_candidates(self, batch: Batch, datasets: Array, ranking: Ranking) -> Found:
+        anchors, layout = self.anchors, self.fitter.likelihood.layout
+        null_row = np.full((len(datasets), len(anchors.nulls.points)), -1)
+        nulls = Fits.unfitted(anchors.nulls.points[:0])
+        done, best_z, top = np.zeros(ranking.z.shape, bool), np.zeros(len(datasets)), ranking.z.max(axis=1)
+        place, branch, pieces = np.arange(len(datasets)), ranking.z.argmax(axis=1), []
+        if np.isinf(self.margin):
+            place, branch = np.nonzero(~done)
+        while len(place):
+            null = anchors.null_of[branch]
+            new_place, new_null = np.divmod(
+                np.unique((place * null_row.shape[1] + null)[null_row[place, null] < 0]), null_row.shape[1]
+            )
+            if len(new_place):
+                own = datasets[new_place]
+                fits = self._fit(batch, own, anchors.null_starts(batch.weights, own, new_null), layout.nuisances)
+                null_row[new_place, new_null] = len(nulls.nll) + np.arange(len(own))
+                nulls = Fits(*(np.concatenate([getattr(nulls, f.name), getattr(fits, f.name)]) for f in fields(Fits)))
+            pieces.append(self._fit_branches(batch, datasets, place, branch, ranking, nulls[null_row[place, null]]))
+            done[place, branch] = True
+            np.maximum.at(best_z, place, np.sqrt(pieces[-1].q))
+            place, branch = np.nonzero(
+                ~done & (ranking.z > (np.minimum(best_z, np.maximum(top, 0)) - self.margin)[:, None])
+            )
+        return Found.joined(pieces)
+
+    def _fit_branches(
+        self, batch: Batch, datasets: Array, place: Array, branch: Array, ranking: Ranking, nulls: Fits
+    ) -> Found:
+        layout, own = self.fitter.likelihood.layout, datasets[place]
+        starts = self.anchors.signal_starts(batch.weights, own, branch, ranking.level[place, branch])
+        fits = self._fit(batch, own, starts, layout.free)
+        if len(rows := np.flatnonzero(~(fits.nll < nulls.nll + FIT_TOLERANCE / 2))):
+            # The null is a point of the free fit, so a worse result is a false minimum.
+            again = fits.points[rows]
+            shared = [*layout.background, *layout.strengths, *layout.envelopes]
+            again[:, shared] = nulls.points[rows][:, shared]
+            fits[rows] = self.fitter.fit(batch, own[rows], again, layout.free, starts[2][rows])
+        q = 2 * (nulls.nll - fits.nll)
+        converged = fits.converged & nulls.converged & (q > -2 * FIT_TOLERANCE)
+        at_null = np.all(fits.points[:, layout.strengths] == layout.null[layout.strengths], axis=1)
+        if len(rows := np.flatnonzero(at_null & (q > FIT_TOLERANCE))):
+            # The free fit has found a better null than the null fit did.
+            nulls.points[rows] = fits.points[rows]
+        return Found(
+            place, branch, np.where(np.isfinite(q) & ~at_null & (q > 1e-8), q, 0), fits.points, nulls.points, converged
+        )
