@@ -1,0 +1,1 @@
+"""Long runs: worker processes, checkpoints and merging."""

@@ -1,0 +1,92 @@
+"""Throwing blocks of toys until there are enough."""
+
+import math
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from tqdm import tqdm
+
+from roosig.errors import InputError
+from roosig.results import Result, Toys
+from roosig.running.checkpoints import Checkpoints
+from roosig.running.settings import MAX_TOYS, Run
+from roosig.running.workers import Workers
+from roosig.toys.estimate import Tally, tail_start, with_toys
+from roosig.toys.plan import Block, Plan, blocks
+
+# Fewer toys in the tail than this cannot be trusted to know their own error.
+MIN_EFFECTIVE = 30
+MAX_FRUITLESS = 50_000
+
+
+def progress_bar(run: Run, unit: str) -> "tqdm[None]":
+    """A bar on standard error; unless asked for, only in a terminal and once the work takes a while."""
+    disable = None if run.progress is None else not run.progress
+    return tqdm(unit=unit, unit_scale=True, leave=False, disable=disable, delay=0 if run.progress else 0.5)
+
+
+def _needed(tally: Tally, run: Run, is_certain: bool) -> float:
+    """How many toys the run will take, judging by those so far."""
+    share = run.shard[1] if run.shard else 1
+    if run.toys is not None:
+        return run.toys / share
+    if is_certain or not tally.effective:
+        return 1 if is_certain else math.inf
+    return tally.count * max(tally.relative_error**2 / (share * run.target**2), MIN_EFFECTIVE / tally.effective)
+
+
+def _stored(toys: Toys, block: Block, largest: int) -> Toys | None:
+    """An earlier run's toys of this block. A block that was cut to another length holds other toys."""
+    whole = Block.whole_size(block.start, largest)
+    low, high = np.searchsorted(toys.index, [block.start, block.start + whole])
+    return toys[low:high] if high - low == block.size else None
+
+
+def run_toys(plan: Plan, base: Result, run: Run, workers: Workers, checkpoints: Checkpoints) -> Result:
+    """Blocks count in their order, so the run stops at the same toy however it is spread."""
+    first, step = (run.shard[0] % run.shard[1], run.shard[1]) if run.shard else (0, 1)
+    earlier, largest = checkpoints.toys, plan.largest_block
+    schedule, to_throw = (islice(blocks(largest, run.toys or MAX_TOYS), first, None, step) for _ in range(2))
+    start, is_certain = float(tail_start(base.q_obs, bool(plan.statistic))), base.q_obs <= 0 and not plan.statistic
+    tally, pieces = Tally(), list[Toys]()
+
+    def so_far() -> Result:
+        return with_toys(replace(base, is_complete=False), Toys.joined(pieces))
+
+    thrown = workers.results(
+        plan,
+        (block for block in to_throw if _stored(earlier, block, largest) is None),
+        lambda: tally.count / min(_needed(tally, run, is_certain), MAX_TOYS),
+        lambda: not plan.statistic and plan.mixture.likelihood.layout.model.is_portable,
+    )
+    try:
+        with progress_bar(run, " toys") as bar:
+            for block in schedule:
+                pieces.append(_stored(earlier, block, largest) or next(thrown))
+                tally += Tally.of(pieces[-1], start)
+                needed = _needed(tally, run, is_certain)
+                if len(earlier) and block.start + block.size <= earlier.index[-1]:
+                    continue
+                if run.toys is None and tally.count >= max(needed, 256):
+                    break
+                if run.toys is None and base.method == "toys" and tally.count > MAX_FRUITLESS and not tally.effective:
+                    raise InputError(
+                        f"none of {tally.count:,} toys reaches q = {base.q_obs:g}; the model may not allow it."
+                    )
+                bar.total = max(round(needed), tally.count) if math.isfinite(needed) else None
+                bar.set_postfix_str(f"p = {math.exp(tally.log_p):.3g} ± {tally.relative_error:.1%}", refresh=False)
+                bar.update(tally.count - bar.n)
+                checkpoints.save_if_due(so_far)
+            else:
+                if run.toys is None:
+                    base = replace(
+                        base, notes=(*base.notes, f"Stopped at the limit of {MAX_TOYS:,} toys, short of the precision.")
+                    )
+    except KeyboardInterrupt:
+        if sum(map(len, pieces)) < len(earlier):
+            pieces[:] = [earlier]
+        raise checkpoints.interrupt(so_far()) from None
+    result = with_toys(base, Toys.joined(pieces))
+    checkpoints.finish(result)
+    return result

@@ -1,0 +1,1 @@
+"""Importance-sampled toys: the proposal, the pilot run, and the estimate of p."""

@@ -1,0 +1,139 @@
+"""The pilot run. Its toys never count; they prove the shortcuts and find what the mixture misses."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from roosig.arrays import Array, log_sum_exp
+from roosig.engine.anchors import Ranking
+from roosig.engine.asimov import Asimov
+from roosig.engine.check import agrees_with_roofit, fit_cost
+from roosig.engine.likelihood import Batch
+from roosig.engine.search import Found, Search
+from roosig.engine.terms import GaussianTerm
+from roosig.errors import InputError
+from roosig.toys.estimate import tail_start
+from roosig.toys.mixture import Components, Mixture
+from roosig.toys.plan import Thinning, toy_cost
+from roosig.toys.proposal import with_shifted_nuisances
+
+MAX_ADDED = 40
+
+
+def _misdrawn(mixture: Mixture, batch: Batch, component: Array) -> list[str]:
+    """The terms whose generated events do not follow the density that weighs them."""
+    likelihood, names = mixture.likelihood, []
+    toys = np.bincount(component, minlength=len(mixture.components))
+    expected, variance = toys @ likelihood.expected(mixture.rates), toys @ likelihood.variance(mixture.rates)
+    excess = batch.weights.sum(axis=0) - expected
+    for term, rows in zip(likelihood.terms, likelihood.slices, strict=True):
+        if not term.is_counted and not isinstance(term, GaussianTerm) and getattr(term, "is_exact", False):
+            # Interpolation weights scatter more than counts do, most of all in many dimensions.
+            scatter = 2.0 ** len(term.factor.part.observables) * variance[rows] + 25
+            if (
+                np.abs(excess[rows] / np.sqrt(scatter)).max() > 6
+                or excess[rows] @ (excess[rows] / scatter) > 1.2 * term.size + 30
+            ):
+                names.append(term.factor.name)
+    return names
+
+
+def draw_checked(mixture: Mixture, count: int, rng: np.random.Generator) -> tuple[Mixture, Batch]:
+    """Draw toys, making RooFit's numeric sampler look harder if it has missed a narrow feature."""
+    for effort in (1, 30, 900):
+        mixture.effort = effort
+        batch, component = mixture.draw(count, rng)
+        if not (names := _misdrawn(mixture, batch, component)):
+            return mixture, batch
+    raise InputError(f"the events that RooFit generates for {names[0]} do not follow its pdf. Bin that channel.")
+
+
+def _margin_needed(found: Found, ranking: Ranking, z: Array) -> Array:
+    """For each toy, how far down its ranking the largest q lay."""
+    quick = np.full(len(z), -np.inf)
+    wins = np.sqrt(found.q) >= z[found.dataset] - 1e-3
+    np.maximum.at(quick, found.dataset[wins], ranking.z[found.dataset[wins], found.branch[wins]])
+    return np.where(z > 1e-3, np.minimum(z, np.maximum(ranking.z.max(axis=1), 0)) - quick, 0)
+
+
+class Pilot:
+    """Toys from a broad mixture, fitted with a wide margin and some of them at every branch."""
+
+    def __init__(self, search: Search, explorer: Mixture, rng: np.random.Generator) -> None:
+        likelihood = explorer.likelihood
+        self.cost = toy_cost(likelihood)
+        self.explorer, self.batch = draw_checked(explorer, int(np.clip(8e5 / self.cost, 96, 1024)), rng)
+        self.log_weight = self.explorer.log_weights(self.batch)
+        self.ranking = search.anchors.rank(self.batch.weights)
+        self.search = search
+        order = rng.permutation(len(self.batch))
+        self._fit(order)
+        checked = order[: 3 if fit_cost(likelihood) < 3e7 else 1]
+        rows = np.flatnonzero(np.isin(self.found.dataset, checked))
+        sample = replace(self.found[rows], dataset=np.argsort(order)[self.found.dataset[rows]])
+        if not agrees_with_roofit(self.search, self.batch, checked, sample):
+            self.search = replace(search, fitter=replace(search.fitter, engine="minuit"))
+            self._fit(order[:96])
+
+    def _fit(self, order: Array) -> None:
+        in_full = int(np.clip(1500 / len(self.search.anchors.rays), 3, 24))
+        for margin in (0.6, 2.0, np.inf):
+            pieces = []
+            for rows, own_margin in ((order[:in_full], np.inf), (order[in_full:], margin)):
+                found = replace(self.search, margin=own_margin).run(self.batch, rows, self.ranking[rows])
+                pieces.append(replace(found, dataset=rows[found.dataset]))
+            self.found = Found.joined(pieces)
+            self.best = self.found.winners(self.found.dataset)
+            z = np.zeros(len(self.batch))
+            z[self.best.dataset] = np.sqrt(self.best.q)
+            needed = _margin_needed(self.found, self.ranking, z).max(initial=0)
+            self.z, self.z_quick = z[self.best.dataset], np.maximum(self.ranking.z.max(axis=1), 0)[self.best.dataset]
+            residuals = np.sqrt(self.found.q) - np.maximum(self.ranking.z[self.found.dataset, self.found.branch], 0)
+            self.search = replace(self.search, margin=2 * needed + 2 * float(np.std(residuals)) + 0.01)
+            if 1.5 * needed < margin:
+                break
+
+    def thinning(self, q: float) -> Thinning:
+        """Fit every toy that the quick statistic could put on the wrong side, and a share of the rest."""
+        z = math.sqrt(q)
+        near = np.argsort(np.abs(self.z - z))[: max(len(self.z) // 2, 1)]
+        stretch = float(np.clip(np.median((self.z[near] + 1e-3) / (self.z_quick[near] + 1e-3)), 0.8, 1.25))
+        residual = self.z - stretch * self.z_quick
+        floor = max(z, 1) * float(np.sqrt(np.mean(residual**2))) / 2
+        if floor > 0.4 or self.search.fitter.engine == "minuit":
+            return Thinning()
+        band = 1.2 * float(np.quantile(np.abs(residual[near]), 0.98)) + 0.003
+        return Thinning(z, band, max(floor, 0.01), stretch, int(np.clip(1e7 / self.cost, 256, 4096)))
+
+    def fill_gaps(self, asimov: Asimov, components: Components, q: float) -> Components:
+        """Add a component wherever a part of the tail would get few toys of large weight."""
+        likelihood, ensemble = self.explorer.likelihood, self.explorer.ensemble
+        tail = self.best[(self.best.q >= tail_start(q)) & self.best.converged]
+        if not len(tail.q) or q <= 0:
+            return components
+        share = np.exp(self.log_weight[tail.dataset] - self.log_weight[tail.dataset].max())
+        # The median keeps one pilot toy of huge weight from hiding itself in the estimate of p.
+        log_p = min(
+            float(log_sum_exp(self.log_weight[tail.dataset])) - math.log(len(self.best.q)),
+            float(np.quantile(self.log_weight[tail.dataset], 0.9)),
+        )
+        matters = share / share.sum() > 0.002
+        added = components[:0]
+
+        def excess(extra: Components) -> Array:
+            room = min(0.5, len(extra) * max(np.median(components.shares), 0.03))
+            mixture = Mixture(likelihood, ensemble, components.scaled(1 - room) + extra.scaled(room))
+            return np.where(matters, mixture.log_weights(self.batch)[tail.dataset] - log_p, -np.inf)
+
+        tried = np.zeros(len(matters), bool)
+        while len(added) < MAX_ADDED and (over := np.where(tried, -np.inf, excess(added))).max() > math.log(150):
+            worst = int(over.argmax())
+            tried[worst] = True
+            # The toy's signal over typical nuisance values serves its neighbours best, if it serves at all.
+            for point in (with_shifted_nuisances(asimov, tail.best[[worst]]), tail.best[[worst]]):
+                if excess(added + Components.at(point))[worst] < min(over[worst] - 1, math.log(150)):
+                    added += Components.at(point)
+                    break
+        room = min(0.5, len(added) * max(np.median(components.shares), 0.03))
+        return components.scaled(1 - room) + added.scaled(room)

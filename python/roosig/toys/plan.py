@@ -1,0 +1,150 @@
+"""A toy run as tasks: blocks of toys that depend only on the seed and on their place in the run."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from roosig.arrays import Array, distinct_rows
+from roosig.engine.likelihood import Batch, Likelihood
+from roosig.engine.search import Search
+from roosig.results import Toys
+from roosig.running.workers import Crash
+from roosig.toys.mixture import Mixture
+from roosig.toys.statistic import Statistic, evaluate
+
+
+def toy_cost(likelihood: Likelihood) -> float:
+    """A rough measure of the work of one fitted toy. Whole numbers make it the same on every machine."""
+    layout = likelihood.layout
+    nodes = sum(term.size if term.is_counted else 100 if term.factor.part.channel else 2 for term in likelihood.terms)
+    events = sum(len(term.observed) for term in likelihood.terms)
+    searched = layout.hypothesis.grid.size > 1 or len(layout.shapes) > 0
+    return nodes * (len(layout.free) + 2) * (4 + layout.hypothesis.grid.size // 250 if searched else 1) + 10 * events
+
+
+@dataclass(frozen=True)
+class Block:
+    """Toys ``start`` to ``start + size``. To find a toy that crashes, only ``part`` of them are fitted."""
+
+    start: int
+    size: int
+    part: range | None = None
+    fit: bool = True
+
+    @staticmethod
+    def whole_size(start: int, largest: int) -> int:
+        """Small blocks come first, so that a short run stops in time; then large ones, which are faster."""
+        return min(max(start // 8, 256), largest)
+
+
+def blocks(largest: int, total: int) -> Iterator[Block]:
+    start = 0
+    while start < total:
+        size = Block.whole_size(start, largest)
+        yield Block(start, min(size, total - start))
+        start += size
+
+
+def stream(seed: int, *key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+@dataclass(frozen=True)
+class Thinning:
+    """Which toys are fitted exactly: the ``first`` ones, those within ``band`` of ``z``, and a ``floor`` of the rest.
+
+    ``stretch`` calibrates the quick significance.
+    """
+
+    z: float = 0.0
+    band: float = np.inf
+    floor: float = 1.0
+    stretch: float = 1.0
+    first: int = 0
+
+    def chance(self, z_quick: Array, start: int) -> Array:
+        if start < self.first:
+            return np.ones(len(z_quick))
+        return np.maximum(np.minimum((self.band / (np.abs(z_quick - self.z) + 1e-12)) ** 4, 1), self.floor)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that a worker needs to throw any block."""
+
+    search: Search
+    mixture: Mixture
+    seed: int
+    thinning: Thinning = Thinning()
+    statistic: Statistic | None = None
+
+    @property
+    def largest_block(self) -> int:
+        return 256 if self.statistic else int(np.clip(4e7 / toy_cost(self.mixture.likelihood), 32, 16384))
+
+    def run(self, block: Block) -> Toys:
+        rng = stream(self.seed, 0, block.start)
+        batch, component = self.mixture.draw(block.size, rng)
+        toys = Toys.blank(self.seed, block.start, block.size)
+        toys.component[:], toys.log_weight[:] = component, self.mixture.log_weights(batch)
+        part = np.array(block.part or range(block.size))
+        if block.fit:
+            self.measure(batch, toys, rng.random(block.size), part)
+        return toys[part]
+
+    def measure(self, batch: Batch, toys: Toys, luck: Array, part: Array) -> None:
+        """Fill in the statistic of the toys in ``part``."""
+        if self.statistic:
+            values = evaluate(self.statistic, self.mixture.likelihood, batch, part)
+            toys.failed[part], toys.fitted[part] = np.isnan(values), True
+            toys.q[part] = toys.q_quick[part] = np.where(np.isnan(values), -np.inf, values)
+            return
+        anchors = self.search.anchors
+        ranking = anchors.rank(batch.weights)
+        top = ranking.z.argmax(axis=1)
+        z_quick = np.maximum(ranking.z[np.arange(len(top)), top], 0).astype(float) * self.thinning.stretch
+        toys.q[:] = toys.q_quick[:] = z_quick**2
+        toys.grid_index[:] = anchors.rays.grid_index[top]
+        toys.fit_chance[:] = self.thinning.chance(z_quick, int(toys.index[0]))
+        rows = part[luck[part] < toys.fit_chance[part]]
+        if not len(rows):
+            return
+        # Small counts repeat, and one fit serves them all.
+        first, place = distinct_rows(batch.weights[rows] if batch.weights.shape[1] <= 8 else rows[:, None])
+        found = self.search.run(batch, rows[first], ranking[rows[first]])
+        best = found.winners(found.dataset)[place]
+        toys.q[rows] = np.where(best.converged, best.q, toys.q_quick[rows])
+        toys.fitted[rows], toys.failed[rows], toys.grid_index[rows] = (
+            True,
+            ~best.converged,
+            anchors.rays.grid_index[best.branch],
+        )
+
+    def recover(self, block: Block, call: Callable[[Block], Toys]) -> Toys:
+        """After a crash, narrow it down to single toys, and count those as failed."""
+        try:
+            weighed = call(replace(block, fit=False))
+        except Crash:
+            weighed = Toys.blank(self.seed, block.start, block.size)
+            weighed.log_weight[:] = self.mixture.largest_log_weight
+            return _as_failed(weighed)
+
+        def narrow(part: range) -> list[Toys]:
+            if len(part) == 1:
+                return [_as_failed(weighed[part.start : part.stop])]
+            pieces = []
+            for half in (part[: len(part) // 2], part[len(part) // 2 :]):
+                try:
+                    pieces.append(call(replace(block, part=half)))
+                except Crash:
+                    pieces += narrow(half)
+            return pieces
+
+        return Toys.joined(narrow(range(block.size)))
+
+
+def _as_failed(toys: Toys) -> Toys:
+    toys.q[:] = toys.q_quick[:] = -np.inf
+    toys.fitted[:] = toys.failed[:] = True
+    return toys

@@ -1,0 +1,110 @@
+"""Choosing the mixture's components from the Asimov datasets of the signal model."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import ndtr
+
+from roosig.arrays import Array
+from roosig.engine.anchors import Anchors
+from roosig.engine.asimov import Asimov, Rays
+from roosig.engine.branches import cover
+from roosig.engine.layout import MEMBER
+from roosig.errors import InputError, listing, not_found
+from roosig.grid import number
+from roosig.toys.mixture import Components
+
+NULL_SHARE, LOWER_SHARE = 0.04, 0.08
+# Toys from a point this many standard deviations away still cover a region.
+REACH = 2.0
+
+Points = Sequence[Mapping[str, float]]
+
+
+def levels_up_to(z: float) -> Array:
+    """Significances about two apart, so that every part of the p(q) curve has toys."""
+    top = max(z, 2.5)
+    return np.linspace(1, top, int(np.clip(np.ceil((top - 1) / 2.2), 1, 40)) + 1)
+
+
+def components_at(asimov: Asimov, anchors: Anchors, level: int) -> Components:
+    """Components across the branches, spaced by their correlation, for the tail that starts at a level."""
+    rays, target = anchors.rays, anchors.levels[level]
+    z, residuals = anchors.z[level].astype(float), anchors.residuals[level].copy()
+    points = anchors.signal.points.reshape(len(anchors.levels), len(rays), -1)[level].copy()
+    # A branch that never has the target significance still has a tail: the data at this distance beat the null by it.
+    distance = (target**2 + z**2) / (2 * np.maximum(z, 1e-3))
+    weight = np.exp(-(distance**2 - distance.min() ** 2) / 2)
+    short = (z < target - 0.1) & (weight > 1e-3)
+    if len(rows := np.flatnonzero(short & rays.open)):
+        beyond = rays[rows].but(far=np.full(len(rows), np.inf))
+        _, points[rows], residuals[rows] = asimov.reach(beyond, np.minimum(distance[rows], 3 * target + 10))
+        z[rows] = np.linalg.norm(residuals[rows], axis=1)
+    powers = np.where(short & (z < distance - 0.1), np.minimum(distance / np.maximum(z, 1e-3), 10), 1.0)
+    order = np.argsort(-np.round(weight, 1), kind="stable")
+    order = order[weight[order] > 1e-3]
+    chosen = order[cover(residuals[order] * powers[order, None])]
+    return Components(points[chosen], np.maximum(weight[chosen], 0.1), powers[chosen])
+
+
+def with_defences(asimov: Asimov, anchors: Anchors, top: Components, z: float) -> Components:
+    """Add toys at the null and at lower significance, which bound the weights and fill the p(q) curve."""
+    null = Components.at(asimov.nulls.ensemble[None])
+    rough_p = ndtr(-z) * max(len(top) / 2.5, 1)
+    if rough_p > 0.2:
+        return null
+    null_share = max(NULL_SHARE, 2 * rough_p)
+    mixture, lower = null.scaled(null_share), range(len(anchors.levels) - 1)
+    for level in lower:
+        mixture += components_at(asimov, anchors, level).scaled(
+            max(LOWER_SHARE / len(lower), 0.25 / max(len(lower), 12))
+        )
+    return mixture + top.scaled(1 - mixture.shares.sum())
+
+
+def given_points(asimov: Asimov, given: Points, start: Array) -> Array:
+    """The user's parameter values, filled up from ``start``."""
+    layout = asimov.likelihood.layout
+    points = np.tile(start, (len(given), 1))
+    grid = layout.hypothesis.grid.columns
+    for point, values in zip(points, given, strict=True):
+        values = {name: number(value, name) for name, value in values.items()}
+        if missing := grid.keys() - values.keys():
+            raise InputError(f"a mixture point or sample of a scan needs a value for {listing(missing)}.")
+        distance = sum((np.abs(axis - values[name]) for name, axis in grid.items()), np.zeros(1))
+        point[:] = layout.on_grid(point, np.array([distance.argmin()]))[0]
+        for name, value in values.items():
+            if name in layout.column:
+                point[layout.column[name]] = value
+            elif name not in grid or distance.min() > 1e-9:
+                raise not_found("floating or scanned parameter", name, set(layout.names) - {MEMBER}, "this run")
+    if len(bad := np.flatnonzero(~np.isfinite(asimov.expected(points)).all(axis=1))):
+        raise InputError(f"the model is negative or undefined at {dict(given[bad[0]])}.")
+    return points
+
+
+def with_shifted_nuisances(asimov: Asimov, points: Array) -> Array:
+    """The same signals, over the nuisance values at which a null fit returns the ensemble's."""
+    layout = asimov.likelihood.layout
+    origin = layout.at_null(points)
+    direction = points - origin
+    origin[:, layout.background] = asimov.nulls.ensemble[layout.background]
+    ones = np.ones(len(points))
+    return asimov.at(Rays(origin, direction, layout.grid_indices(points), 0 * ones, ones, ones, ones < 0), ones)[0]
+
+
+def mixture_points(asimov: Asimov, given: Points) -> Components:
+    """The user's components. Nuisance parameters that they leave out move with the signal."""
+    layout = asimov.likelihood.layout
+    points = given_points(asimov, given, asimov.nulls.ensemble)
+    unset = [not any(layout.names[column] in values for column in layout.background) for values in given]
+    return Components.at(np.where(np.array(unset)[:, None], with_shifted_nuisances(asimov, points), points))
+
+
+def uncovered(asimov: Asimov, wanted: Components, points: Array) -> Components:
+    """Those of the wanted components that lie out of reach of every point."""
+    null = asimov.expected(asimov.nulls.ensemble[None])
+    own, other = (asimov.likelihood.residuals(asimov.expected(each), null) for each in (wanted.points, points))
+    own *= wanted.powers[:, None]
+    nearest = ((own**2).sum(axis=1)[:, None] - 2 * own @ other.T + (other**2).sum(axis=1)).min(axis=1)
+    return wanted[~(nearest <= REACH**2)]

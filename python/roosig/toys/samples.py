@@ -1,0 +1,88 @@
+"""Pseudo-experiments that the user has already simulated, fitted and reweighted as toys."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from roosig.arrays import Array
+from roosig.engine.likelihood import Batch, Likelihood
+from roosig.errors import InputError
+from roosig.results import Toys
+from roosig.toys.mixture import Components
+from roosig.toys.plan import Thinning, stream
+from roosig.toys.planning import Planner
+from roosig.toys.proposal import given_points, uncovered
+from roosig.workspace.files import Stored, keys_of, open_file
+from roosig.workspace.session import owned
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Datasets simulated at known parameter values: RooAbsData objects, or a ROOT file that holds them.
+
+    Parameters that ``point`` leaves out have the values stored in the workspace.
+    """
+
+    point: Mapping[str, float]
+    datasets: Iterable[Any] | str | os.PathLike[str]
+
+    def read(self, likelihood: Likelihood) -> list[dict[str, Array]]:
+        structure = likelihood.layout.structures[0]
+        if isinstance(self.datasets, str | os.PathLike):
+            file = open_file(Stored.read(Path(self.datasets)))
+            found = [structure.read(owned(key.ReadObj())) for _, key in keys_of(file, "RooAbsData")]
+        else:
+            found = [structure.read(data) for data in self.datasets]
+        if not found:
+            raise InputError(f"the sample at {dict(self.point)} holds no dataset.")
+        return found
+
+
+def _with_data(likelihood: Likelihood, generated: Batch, given: list[dict[str, Array]]) -> Batch:
+    """The user's data, with generated global observables where they carry none."""
+    drawn = []
+    for place, term in enumerate(likelihood.terms):
+        name, ends = term.factor.part.name, generated.ends[place]
+        values = [
+            np.atleast_2d(own[name]) if name in own else generated.values[place][ends[i] : ends[i + 1]]
+            for i, own in enumerate(given)
+        ]
+        sizes = [own.sum() if term.factor.part.bins else len(own) for own in values]
+        if term.draws is not None and any(size != term.draws for size in sizes):
+            raise InputError(
+                f"channel {name} is not extended, so each dataset of a sample needs {term.draws} events in it."
+            )
+        drawn.append((np.concatenate(values), np.array([len(own) for own in values])))
+    return likelihood.batch(drawn)
+
+
+def reweighted(planner: Planner, samples: Sequence[Sample], notes: list[str]) -> Toys:
+    """Treat the samples as one mixture, topped up with generated toys where it misses part of the tail."""
+    likelihood = planner.asimov.likelihood
+    datasets = [sample.read(likelihood) for sample in samples]
+    points = given_points(planner.asimov, [sample.point for sample in samples], likelihood.layout.start)
+    counts = np.array([len(own) for own in datasets])
+    missing = uncovered(planner.asimov, planner.top, points)
+    extra = np.ceil(missing.scaled(max(counts.sum() * len(missing) / len(planner.top), 200)).shares).astype(int)
+    if len(missing):
+        notes.append(f"Generated {extra.sum()} more toys for parts of the tail that your samples miss.")
+    sizes = np.r_[counts, extra]
+    components = Components.at(points, power=0) + missing
+    plan = replace(planner.plan(replace(components, shares=sizes.astype(float))), thinning=Thinning())
+    pieces, start = [], 0
+    for component, size in enumerate(sizes):
+        for first in range(0, size, plan.largest_block):
+            count = min(plan.largest_block, size - first)
+            batch = plan.mixture.draw_each(count * (np.arange(len(sizes)) == component), stream(plan.seed, 2, start))
+            if component < len(samples):
+                batch = _with_data(likelihood, batch, datasets[component][first : first + count])
+            toys = Toys.blank(plan.seed, start, count)
+            toys.component[:], toys.log_weight[:] = component, plan.mixture.log_weights(batch)
+            plan.measure(batch, toys, np.zeros(count), np.arange(count))
+            pieces.append(toys)
+            start += count
+    return Toys.joined(pieces)

@@ -1,0 +1,54 @@
+"""A user's own test statistic, and the dataset that it is given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from roosig.arrays import Array
+from roosig.engine.likelihood import Batch, Likelihood
+from roosig.workspace.export import to_roofit
+from roosig.workspace.parts import Part
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The observed data or a toy.
+
+    ``channels`` holds the counts of a binned channel, and otherwise an array ``[event, observable]``.
+    ``values`` holds every observable of the channels that are not binned, by name.
+    """
+
+    channels: Mapping[str, Array]
+    values: Mapping[str, Array]
+    global_observables: Mapping[str, float]
+    _parts: list[Part] = field(repr=False)
+    _nodes: Mapping[str, Any] = field(repr=False)
+
+    def to_roofit(self) -> Any:
+        """Return a RooDataSet that carries its global observables, ready for ``fitTo`` or ``createNLL``."""
+        return to_roofit(self._nodes, self._parts, self.channels, self.global_observables)
+
+
+Statistic = Callable[[Dataset], float]
+
+
+def dataset_of(likelihood: Likelihood, batch: Batch, index: int) -> Dataset:
+    channels, measured, parts = {}, {}, []
+    values: dict[str, Array] = {}
+    for term, own in zip(likelihood.terms, batch.dataset(index), strict=True):
+        part = term.factor.part
+        if part.channel is None:
+            measured |= dict(zip(part.observables, own[0].tolist(), strict=True))
+            continue
+        parts.append(part)
+        channels[part.name] = (own[0] if part.bins else own).copy()
+        for name, column in zip(() if part.bins else part.observables, own.T, strict=False):
+            values[name] = np.r_[values.get(name, []), column]
+    return Dataset(channels, values, measured, parts, likelihood.layout.structures[0].nodes)
+
+
+def evaluate(statistic: Statistic, likelihood: Likelihood, batch: Batch, rows: Array) -> Array:
+    """The statistic of some datasets. NaN marks a toy as failed; an exception stops the run."""
+    return np.array([float(statistic(dataset_of(likelihood, batch, index))) for index in rows])

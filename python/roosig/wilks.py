@@ -1,0 +1,62 @@
+"""Asymptotic p-values and significances, in logs so that 40 sigma is no special case."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from roosig.arrays import Array
+
+ONE_SIDED, TWO_SIDED = (0.5, 0.5), (0.0, 1.0)
+
+
+def z_of(log_p: float) -> float:
+    """Z = isf(p).
+
+    >>> round(z_of(math.log(2.8665e-7)), 3)
+    5.0
+    """
+    return float(-ndtri_exp(log_p))
+
+
+def _log_chi2_tail(q: Array, dof: int) -> Array:
+    if dof <= 2:
+        return np.asarray(math.log(2) + log_ndtr(-np.sqrt(q)) if dof == 1 else -q / 2)
+    step = (dof / 2 - 1) * np.log(np.maximum(q, 1e-300) / 2) - q / 2 - math.lgamma(dof / 2)
+    return np.asarray(np.logaddexp(_log_chi2_tail(q, dof - 2), step))
+
+
+def log_p(q: Array | float, weights: Sequence[float]) -> Array:
+    """ln P(q' >= q) when q' is chi-squared with k degrees of freedom in the share ``weights[k]`` of cases."""
+    q = np.maximum(np.asarray(q, float), 0)
+    tails = [math.log(weight) + _log_chi2_tail(q, dof) for dof, weight in enumerate(weights) if dof and weight]
+    return np.where(q > 0, np.logaddexp.reduce(tails), 0.0)
+
+
+def cone_weights(factor: Array, rises: Array, falls: Array) -> tuple[float, ...]:
+    """The weights for POIs whose scores are ``factor @ normal``, and which may only rise, only fall, or both.
+
+    A weight is the chance that so many POIs end away from their bounds.
+    """
+    count, bounded = len(factor), rises != falls
+    weights = np.zeros(count + 1)
+    if bounded.sum() <= 1:
+        weights[count - bounded.sum() :] = 1 / (1 + bounded.sum())
+        return tuple(weights.tolist())
+    signed = factor * np.where(rises, 1, -1)[:, None]
+    covariance = np.linalg.pinv(signed @ signed.T)[np.ix_(bounded, bounded)]
+    if len(covariance) == 2:
+        inside = 0.25 + math.asin(np.clip(covariance[0, 1] / np.sqrt(np.diag(covariance).prod()), -1, 1)) / (
+            2 * math.pi
+        )
+        weights[-3:] = 0.5 - inside, 0.5, inside
+        return tuple(weights.tolist())
+    from scipy.optimize import nnls
+
+    values, vectors = np.linalg.eigh(np.linalg.pinv(covariance))
+    design = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
+    draws = np.random.default_rng(0).normal(size=(20_000, len(design)))
+    off_bound = [np.count_nonzero(nnls(design, draw)[0]) for draw in draws]
+    weights[count - len(design) :] = np.bincount(off_bound, minlength=len(design) + 1) / len(draws)
+    return tuple(weights.tolist())
