@@ -1,0 +1,1 @@
+"""The scan as a Gaussian field. All but `fitted` is plain NumPy."""

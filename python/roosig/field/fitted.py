@@ -1,0 +1,144 @@
+"""The covariance of signed Z from a model: by derivatives, by Asimov refits, or by fitted toys."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from roosig.arrays import Array, chunks
+from roosig.engine.anchors import Expansions
+from roosig.engine.fitter import Fitter
+from roosig.engine.observed import Observed
+from roosig.engine.roles import Nulls, find_nulls
+from roosig.errors import InputError
+from roosig.field.covariance import Covariance
+from roosig.toys.mixture import Components, Mixture
+from roosig.toys.plan import Block, stream
+
+
+def is_one_field(observed: Observed) -> bool:
+    layout = observed.likelihood.layout
+    return len(layout.strengths) == 1 and not len(layout.shapes)
+
+
+@dataclass(frozen=True, eq=False)
+class Linearised:
+    """The likelihood expanded about the null at every grid point, with a POI that may be negative."""
+
+    fitter: Fitter
+    nulls: Nulls
+    null: Expansions
+    signal: Expansions
+    variance: Array
+
+    @classmethod
+    def of(cls, observed: Observed) -> "Linearised":
+        if not is_one_field(observed):
+            raise InputError(
+                "a Gaussian field needs one POI and no floating signal shape. Use --method toys, --set or --scan."
+            )
+        likelihood = observed.likelihood.with_unbounded_strengths()
+        layout, ensemble = likelihood.layout, observed.ensemble
+        nulls, points = (
+            find_nulls(likelihood, ensemble),
+            layout.on_grid(ensemble, np.arange(layout.hypothesis.grid.size)),
+        )
+        direction = np.zeros_like(points)
+        direction[:, layout.strengths] = layout.scale[layout.strengths]
+        return cls(
+            Fitter(likelihood, observed.fitter.engine),
+            nulls,
+            Expansions(likelihood, ensemble, nulls.points, np.zeros_like(nulls.points)),
+            Expansions(likelihood, ensemble, points, direction),
+            likelihood.variance(likelihood.rates(ensemble[None]))[0],
+        )
+
+    def covariance(self) -> Covariance:
+        """The cosines between whitened signal slopes, less what the nuisance parameters can absorb."""
+        grid = self.fitter.likelihood.layout.hypothesis.grid
+        return Covariance.from_sources(grid, self.signal.matrix[-2] * np.sqrt(self.variance), "linear")
+
+    def recover(self, task: Any, call: Callable[[Any], Any]) -> Any:
+        raise InputError("ROOT crashes in a fit for the covariance. Try --covariance linear.")
+
+
+class AsimovRefits:
+    """A task is a slice of the grid. It fits the Asimov data there with each node fluctuated in turn."""
+
+    def __init__(self, linear: Linearised) -> None:
+        self.linear, self.recover = linear, linear.recover
+        likelihood = linear.fitter.likelihood
+        # Few events are fluctuated by less than one sigma, which would not be linear; Z is scaled back.
+        self.sources = np.flatnonzero(linear.variance > 1e-12)
+        self.sigma = np.sqrt(linear.variance[self.sources])
+        self.step = np.minimum(self.sigma, 0.05 * self.sigma**2)
+        self.tasks = list(chunks(len(linear.signal.points), len(self.sources) * likelihood.size, 4e6))
+
+    def _deviance(self, expansions: Expansions, which: Array) -> tuple[Array, Array]:
+        """Return the deviance after the fit as ``[point, source]``, and the first step's last score."""
+        likelihood, count = self.linear.fitter.likelihood, len(self.sources)
+        deviance, first = np.empty((2, len(which), count))
+        for rows in chunks(len(which), count * likelihood.size, 6e4 * len(likelihood.terms)):
+            own = which[rows]
+            project, whiten = expansions.matrix[:-1, own].transpose(1, 2, 0).astype(float), expansions.whiten[own]
+            data = np.repeat(likelihood.expected(likelihood.rates(expansions.points[own]))[:, None], count, axis=1)
+            data[:, np.arange(count), self.sources] += self.step
+            points = np.repeat(expansions.points[own][:, None], count, axis=1)
+            score = project[:, self.sources] * self.step[:, None]
+            first[rows], gain = score[..., -1], (score**2).sum(axis=2)
+            for _ in range(8):
+                # So near the null, its slopes serve every step.
+                step = score @ whiten
+                points[..., expansions.columns] += step[..., :-1]
+                points += step[..., -1:] * expansions.directions[own][:, None]
+                rates = likelihood.rates(points.reshape(-1, points.shape[-1]))
+                expected = likelihood.expected(rates)
+                expected[~rates.valid] = np.nan
+                score = (data - expected.reshape(data.shape)) @ project
+                left = (score**2).sum(axis=2)
+                if not np.any(left > 1e-3 * gain + 1e-12):
+                    break
+            deviance[rows] = (
+                likelihood.deviances(data.reshape(expected.shape), expected).sum(axis=1).reshape(left.shape) - left
+            )
+        return deviance, first
+
+    def run(self, task: slice) -> Array:
+        grid = np.arange(task.start, task.stop)
+        nulls, place = np.unique(self.linear.nulls.index[grid], return_inverse=True)
+        deviance, linear_z = self._deviance(self.linear.signal, grid)
+        q = self._deviance(self.linear.null, nulls)[0][place] - deviance
+        # Rounding hides a tiny q, and a negative rate ends a fit; the first step is right in both cases.
+        z = np.where((linear_z**2 > 1e-7) & (q > 0), np.copysign(np.sqrt(np.abs(q)), linear_z), linear_z)
+        return np.asarray(z * self.sigma / self.step)
+
+
+class ToyScans:
+    """A task is a block of background-only toys. It gives their signed Z, NaN where a fit failed."""
+
+    def __init__(self, linear: Linearised, seed: int) -> None:
+        self.linear, self.seed, self.recover = linear, seed, linear.recover
+        ensemble = linear.nulls.ensemble
+        self.mixture = Mixture(linear.fitter.likelihood, ensemble, Components.at(ensemble[None]))
+
+    def run(self, block: Block) -> Array:
+        linear, layout = self.linear, self.linear.fitter.likelihood.layout
+        batch = self.mixture.draw(block.size, stream(self.seed, 3, block.start))[0]
+        exact = Fitter(linear.fitter.likelihood, "events")
+        found = []
+        for expansions, moving in ((linear.null, layout.nuisances), (linear.signal, layout.free)):
+            toy, which = np.divmod(np.arange(block.size * len(expansions.points)), len(expansions.points))
+            unlimited = np.full(len(expansions.points), np.inf)
+            start, scale = (
+                expansions.starts(batch.weights, toy, which, (-unlimited, unlimited)),
+                expansions.scale[which],
+            )
+            start = np.where(linear.fitter.likelihood.rates(start).valid[:, None], start, expansions.points[which])
+            fits = linear.fitter.fit(batch, toy, start, moving, scale)
+            if linear.fitter.engine == "fast" and len(rows := np.flatnonzero(fits.blocked | ~fits.converged)):
+                fits[rows] = exact.fit(batch, toy[rows], expansions.points[which[rows]], moving, scale[rows])
+            found.append(fits)
+        null, best = (np.where(fits.converged, fits.nll, np.nan).reshape(block.size, -1) for fits in found)
+        sign = (found[1].points[:, layout.strengths] - layout.null[layout.strengths]).reshape(best.shape)
+        return np.asarray(np.copysign(np.sqrt(np.maximum(2 * (null[:, linear.nulls.index] - best), 0)), sign))

@@ -1,0 +1,100 @@
+"""The chance that a Gaussian field exceeds a level anywhere."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from roosig.arrays import Array, chunks
+from roosig.field.covariance import Covariance
+
+
+@dataclass(frozen=True)
+class Estimate:
+    log_p: float
+    relative_error: float
+    draws: int
+
+    @property
+    def p_value(self) -> float:
+        return math.exp(self.log_p)
+
+    @property
+    def p_error(self) -> float:
+        return self.p_value * self.relative_error
+
+
+def draw_in_chunks(factor: Array, draws: int, rng: np.random.Generator) -> Iterator[Array]:
+    single = factor.astype(np.float32)
+    for rows in chunks(draws, len(factor), max(3e5, 100 * len(factor))):
+        yield rng.standard_normal((rows.stop - rows.start, factor.shape[1]), np.float32) @ single.T
+
+
+def sample(covariance: Covariance, draws: int, *, seed: int | None = None) -> Array:
+    """GP toys: signed Z as ``[toy, point]``."""
+    return np.concatenate(list(draw_in_chunks(covariance.factor, draws, np.random.default_rng(seed))))
+
+
+def direct_p(
+    covariance: Covariance, z: float, *, two_sided: bool = False, draws: int = 100_000, seed: int | None = None
+) -> Estimate:
+    """The share of GP toys that exceed z somewhere."""
+    fields = draw_in_chunks(covariance.factor, draws, np.random.default_rng(seed))
+    hits = sum(int(np.count_nonzero((np.abs(field) if two_sided else field).max(axis=1) >= z)) for field in fields)
+    return (
+        Estimate(math.log(hits / draws), math.sqrt(1 / hits - 1 / draws), draws)
+        if hits
+        else Estimate(-math.inf, math.nan, draws)
+    )
+
+
+def conditioned_sums(
+    covariance: Covariance, levels: Array, two_sided: bool, draws: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """For each level, the log of the union bound, and the sums of 1/N and 1/N² over the draws.
+
+    The field is drawn given that it exceeds the level at a random point; N points then exceed it.
+    """
+    factor = covariance.factor[np.any(covariance.factor != 0, axis=1)]
+    single, sums = factor.astype(np.float32), np.zeros((2, len(levels)))
+    for field in draw_in_chunks(factor, draws, rng):
+        chosen, depth = rng.integers(len(factor), size=len(field)), -rng.exponential(size=len(field))
+        correlation = single[chosen] @ single.T
+        field -= correlation * field[np.arange(len(field)), chosen][:, None]
+        for index, level in enumerate(levels):
+            raised = correlation * -ndtri_exp(log_ndtr(-level) + depth).astype(np.float32)[:, None]
+            raised += field
+            above = np.abs(raised, out=raised) if two_sided else raised
+            inverse = 1 / np.maximum((above >= np.float32(level)).sum(axis=1, dtype=np.int32), 1)
+            sums[:, index] += inverse.sum(), inverse @ inverse
+    return math.log((1 + two_sided) * len(factor)) + log_ndtr(-levels), sums
+
+
+def estimates(log_bounds: Array, sums: Array, draws: int) -> tuple[Array, Array]:
+    """Log p and its relative error from `conditioned_sums`."""
+    return np.minimum(log_bounds + np.log(sums[0] / draws), 0), np.sqrt(
+        np.maximum(sums[1] / sums[0] ** 2 - 1 / draws, 0)
+    )
+
+
+def conditioned_p(
+    covariance: Covariance,
+    z: float,
+    *,
+    two_sided: bool = False,
+    precision: float = 0.01,
+    draws: int | None = None,
+    seed: int | None = None,
+) -> Estimate:
+    """The global p at any z, to a relative error that does not grow in the far tail."""
+    rng, level = np.random.default_rng(seed), np.array([float(z)])
+    sums, done = np.zeros((2, 1)), 0
+    more = draws or int(np.clip(2e6 / len(covariance.factor), 2000, 20_000))
+    while more > 0:
+        log_bound, new = conditioned_sums(covariance, level, two_sided, more, rng)
+        sums, done = sums + new, done + more
+        (log_p,), (error,) = estimates(log_bound, sums, done)
+        more = 0 if draws or error <= precision else int(1.05 * done * (error / precision) ** 2) - done
+    return Estimate(float(log_p), float(error), done)
