@@ -1,0 +1,110 @@
+// What roosig's macros share: they run its command line and read the numbers back from the result file.
+#ifndef ROOSIG_H
+#define ROOSIG_H
+
+#include <RooWorkspace.h>
+#include <TFile.h>
+#include <TLeaf.h>
+#include <TSystem.h>
+#include <TTree.h>
+
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <cstdio>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+extern char **environ;
+
+namespace roosig {
+
+using Options = std::vector<std::string>;
+
+struct Result {
+   double q_obs, p_value, p_error, log10_p, z, z_error, p_asymptotic, p_local, z_local, trials_factor;
+   long n_toys, n_failed;
+   std::vector<double> best_point; // one value for each --scan, in order
+};
+
+inline std::unique_ptr<TFile> open(const std::string &path)
+{
+   TDirectory::TContext keepDirectory;
+   std::unique_ptr<TFile> file(TFile::Open(path.c_str()));
+   auto *numbers = file ? file->Get<TTree>("summary/numbers") : nullptr;
+   if (!numbers)
+      throw std::runtime_error(path + " is not a roosig result.");
+   if (numbers->GetEntries() != 1)
+      throw std::runtime_error(path + " was made by hadd. Use roosig merge on the original files.");
+   return file;
+}
+
+inline Result load(const std::string &path)
+{
+   auto file = open(path);
+   auto *numbers = file->Get<TTree>("summary/numbers");
+   numbers->GetEntry(0);
+   auto get = [&](const char *name) { return numbers->GetLeaf(name)->GetValue(); };
+   Result result{get("q_obs"),   get("p_value"),       get("p_error"),      get("log10_p"),
+                 get("z"),       get("z_error"),       get("p_asymptotic"), get("p_local"),
+                 get("z_local"), get("trials_factor"), long(get("n_toys")), long(get("n_failed")), {}};
+   while (auto *leaf = numbers->GetLeaf(("best_" + std::to_string(result.best_point.size())).c_str()))
+      result.best_point.push_back(leaf->GetValue());
+   return result;
+}
+
+struct Scratch {
+   std::string path;
+   Scratch()
+   {
+      TString name = "roosig";
+      FILE *file = gSystem->TempFileName(name);
+      if (!file)
+         throw std::runtime_error("roosig cannot make a temporary file.");
+      fclose(file);
+      path = name.Data();
+   }
+   ~Scratch() { gSystem->Unlink(path.c_str()); }
+};
+
+// No shell sees the arguments, so spaces and quotes in them stay as they are.
+inline Result run(const std::string &verb, const std::string &file, const Options &options, const std::string &output)
+{
+   Scratch scratch;
+   const std::string path = output.empty() ? scratch.path : output;
+   const char *program = gSystem->Getenv("ROOSIG");
+   Options words{program ? program : "roosig", verb};
+   words.insert(words.end(), options.begin(), options.end());
+   words.insert(words.end(), {"--output", path, "--", file});
+   std::vector<char *> arguments;
+   for (auto &word : words)
+      arguments.push_back(word.data());
+   arguments.push_back(nullptr);
+   pid_t child;
+   int status = -1;
+   fflush(nullptr);
+   if (posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(), environ))
+      throw std::runtime_error("cannot start " + words[0] + ". Put it on PATH, or set ROOSIG to its path.");
+   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+   }
+   if (status)
+      throw std::runtime_error("roosig " + verb + " failed; its message is above.");
+   return load(path);
+}
+
+inline Result run(const std::string &verb, const RooWorkspace &workspace, const Options &options, const std::string &output)
+{
+   Scratch scratch;
+   {
+      TDirectory::TContext keepDirectory;
+      TFile file(scratch.path.c_str(), "RECREATE");
+      file.WriteTObject(&workspace);
+   }
+   return run(verb, scratch.path, options, output);
+}
+
+} // namespace roosig
+
+#endif

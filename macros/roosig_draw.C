@@ -1,0 +1,28 @@
+// Draws the histograms of a result file on one canvas, and saves that if a picture is named.
+//
+//    root 'roosig_draw.C("result.root", "result.pdf")'
+#include "roosig.h"
+
+#include <TCanvas.h>
+#include <TH1.h>
+
+TCanvas *roosig_draw(const std::string &result, const std::string &picture = "")
+{
+   auto file = roosig::open(result);
+   std::vector<TH1 *> histograms;
+   for (const char *name : {"summary/headline", "scan/significance", "toys/q_distribution", "curves/p_toys",
+                            "curves/p_plain_toys", "curves/p_gp", "curves/trials_toys", "curves/trials_plain_toys",
+                            "curves/trials_gp", "curves/trials_gross_vitells", "field/covariance"})
+      if (auto *histogram = file->Get<TH1>(name))
+         histograms.push_back(histogram);
+   auto *canvas = new TCanvas(TString::Format("roosig_%p", (void *)histograms[0]), result.c_str(), 1400, 1000);
+   canvas->DivideSquare(histograms.size());
+   for (std::size_t place = 0; place < histograms.size(); ++place) {
+      canvas->cd(place + 1)->SetMargin(0.13, 0.13, 0.11, 0.1);
+      histograms[place]->DrawCopy(histograms[place]->GetOption())->SetStats(false);
+   }
+   canvas->cd();
+   if (!picture.empty())
+      canvas->SaveAs(picture.c_str());
+   return canvas;
+}

@@ -1,0 +1,41 @@
+"""The command line: exit codes, and a standard output that holds only the answer."""
+
+import os
+import signal
+import sys
+
+import click
+
+from roosig.cli.commands import commands, shown
+from roosig.errors import InputError
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def main() -> None:
+    # Starting BLAS threads costs more than they give on these small matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A batch system's notice of eviction is handled like Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # ROOT, its libraries and the workers all print to descriptor 1.
+    sys.stdout = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115
+    os.dup2(2, 1)
+    try:
+        if isinstance(answer := commands.main(prog_name="roosig", standalone_mode=False), str):
+            click.echo(answer)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(BAD_INPUT)
+    except InputError as error:
+        click.echo(f"roosig: {error}", err=True)
+        sys.exit(BAD_INPUT)
+    except click.Abort as abort:
+        if result := getattr(abort.__cause__, "result", None):
+            click.echo(shown(result, "--json" in sys.argv))
+        path = getattr(abort.__cause__, "path", None)
+        click.echo(
+            "roosig: interrupted." + f" The toys so far are in {path}; the same command resumes." * bool(path), err=True
+        )
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(2, sys.stdout.fileno())

@@ -1,0 +1,164 @@
+"""The commands. Each imports its work only when called, so that --help is instant."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+import roosig
+from roosig.cli import options
+from roosig.errors import InputError
+
+MODEL_OPTIONS = (
+    "workspace",
+    "model_config",
+    "pdf",
+    "data",
+    "poi",
+    "snapshot",
+    "global_observables",
+    "constraints",
+    "ranges",
+    "fit_range",
+)
+
+
+def _model(file: str, given: dict[str, Any]) -> Any:
+    """Take the model's options out of ``given``. The file is read only once all else has been checked."""
+    from roosig.model import open_model
+    from roosig.workspace.choices import Options
+
+    return open_model(file, Options(**{name: given.pop(name) for name in MODEL_OPTIONS}), given.pop("load_library"))
+
+
+def shown(thing: Any, as_json: bool) -> str:
+    return json.dumps(thing.to_dict(), allow_nan=False) if as_json else repr(thing)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(roosig.__version__, prog_name="roosig")
+def commands() -> None:
+    """Local and global significances from a RooWorkspace.
+
+    FILE is a ROOT or HS3 file, or a series of them such as 'ws_{m}.root'.
+    """
+
+
+@commands.command()
+@options.model
+@options.as_json
+def inspect(file: str, as_json: bool, **given: Any) -> str:
+    """Show a workspace's channels, parameters and anything in the way."""
+    return shown(roosig.inspect(_model(file, given)), as_json)
+
+
+@commands.command()
+@click.option("--method", type=click.Choice(["toys", "plain-toys", "asymptotic"]), default="toys", show_default=True)
+@options.hypothesis
+@options.run
+@options.output
+@options.model
+def local(file: str, as_json: bool, **given: Any) -> str:
+    """The significance of the excess at one point."""
+    return shown(roosig.local_significance(_model(file, given), **given), as_json)
+
+
+@commands.command()
+@options.scan(required=True)
+@options.hypothesis
+@options.output
+@options.model
+def scan(file: str, as_json: bool, **given: Any) -> str:
+    """Fit the observed data at every point of a grid."""
+    from roosig.output.report import scan_table
+
+    result = roosig.scan(_model(file, given), **given)
+    return shown(result, as_json) if as_json else f"{scan_table(result)}\n\n{result!r}"
+
+
+@commands.command("global")
+@options.scan(required=False)
+@click.option(
+    "--method", type=click.Choice(["toys", "plain-toys", "gp", "gross-vitells"]), default="toys", show_default=True
+)
+@click.option("--covariance", metavar="asimov|linear|toys|FILE", help="The field's covariance.  [default: asimov]")
+@click.option(
+    "--upcrossings",
+    type=click.Choice(["analytic", "gp", "toys", "observed"]),
+    default="analytic",
+    show_default=True,
+    help="Those behind the Gross-Vitells bound.",
+)
+@click.option("--level", type=float, default=0.5, show_default=True, help="The q at which up-crossings are counted.")
+@options.hypothesis
+@options.run
+@options.output
+@options.model
+def global_(file: str, as_json: bool, **given: Any) -> str:
+    """The significance of the largest excess anywhere in a scan.
+
+    Without --scan, FILE is a result that holds a covariance, which is reused with no fit.
+    """
+    if given["scan"]:
+        return shown(roosig.global_significance(_model(file, given), **given), as_json)
+    if given["method"] not in ("gp", "gross-vitells"):
+        raise InputError("give --scan NAME=LO:HI:POINTS; roosig inspect lists what can be scanned.")
+    used = {
+        name: given.pop(name) for name in ("z_local", "method", "upcrossings", "level", "precision", "seed", "output")
+    }
+    two_sided = given.pop("two_sided") or None
+    if unused := [name for name, value in given.items() if value and name not in ("jobs", "progress")]:
+        raise InputError(f"--{unused[0].replace('_', '-')} needs a workspace and --scan.")
+    return shown(roosig.field_significance(file, two_sided=two_sided, **used), as_json)
+
+
+@commands.command()
+@click.argument("results", nargs=-1, required=True)
+@options.as_json
+def show(results: tuple[str, ...], as_json: bool) -> str:
+    """Print result files."""
+    if len(results) == 1:
+        return shown(roosig.load_result(results[0]), as_json)
+    if as_json:
+        return json.dumps({path: roosig.load_result(path).to_dict() for path in results}, allow_nan=False)
+    return "\n\n".join(f"{path}: {roosig.load_result(path)!r}" for path in results)
+
+
+@commands.command()
+@click.argument("results", nargs=-1, required=True)
+@click.option(
+    "--kind",
+    multiple=True,
+    type=click.Choice(["scan", "map", "p", "trials", "covariance", "weights"]),
+    help="Repeatable.  [default: all that the result has]",
+)
+@click.option("-o", "--output", metavar="OUT.pdf", help="A .pdf, .png or .svg file.  [default: RESULT.pdf]")
+def plot(results: tuple[str, ...], kind: tuple[str, ...], output: str | None) -> str:
+    """Draw result files."""
+    from roosig import plots
+    from roosig.output.files import check_output
+
+    if output and len(results) > 1:
+        raise InputError("-o names one picture; leave it out to get one for each result.")
+    pictures = [Path(output) if output else Path(f"{path.removesuffix('.root')}.pdf") for path in results]
+    for path, picture in zip(results, pictures, strict=True):
+        check_output(picture, results)
+        plots.save(roosig.load_result(path), picture, kind)
+    return "\n".join(map(str, pictures))
+
+
+@commands.command()
+@click.argument("results", nargs=-1, required=True)
+@options.output
+def merge(results: tuple[str, ...], output: str | None, as_json: bool) -> str:
+    """Pool the toys of shards, or of runs with different seeds."""
+    return shown(roosig.merge(results, output=output), as_json)
+
+
+@commands.command()
+def macros() -> str:
+    """Print the folder of the ROOT macros."""
+    from importlib.metadata import distribution
+
+    return str(distribution("roosig").locate_file("roosig/macros"))
