@@ -191,7 +191,7 @@ def global_significance(
         base = analysis.result("global", method, z_local, _settings(run) | {"level": level, "upcrossings": upcrossings})
         base = with_covariance(analysis, replace(base, seed=run.drawn_seed()), covariance, run, workers)
         assert base.covariance
-        return _saved(with_field(base, base.covariance, run.target, level, upcrossings), run)
+        return _saved(with_field(base, base.covariance, precision, level, upcrossings), run)
 
 
 def field_covariance(
@@ -259,4 +259,4 @@ def field_significance(
     base = replace(
         base, method=method, seed=run.drawn_seed(), settings=settings, versions={**base.versions, **versions()}
     )
-    return _saved(with_field(base, covariance, run.target, level, upcrossings), run)
+    return _saved(with_field(base, covariance, precision, level, upcrossings), run)

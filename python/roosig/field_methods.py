@@ -49,9 +49,7 @@ def _given(given: Any, base: Result, grid: Grid) -> Covariance:
     if isinstance(given, str | os.PathLike):
         path = Path(given)
         if not path.is_file():
-            raise InputError(
-                f"--covariance is asimov, linear, toys, a result file or a .npy file, and {str(given)!r} is none of these."
-            )
+            raise InputError(f"--covariance is asimov, linear, toys, a result file or a .npy file, not {str(given)!r}.")
         if path.suffix == ".npy":
             try:
                 given = np.load(path)

@@ -82,7 +82,8 @@ class Inspection:
         yield (
             "constraints",
             [
-                f"{c['name']}: {c['class']} on {listing(c['parameters'], 4)}, draws {listing(c['global_observables'], 4)}"
+                f"{c['name']}: {c['class']} on {listing(c['parameters'], 4)}, "
+                f"draws {listing(c['global_observables'], 4)}"
                 for c in self.constraints
             ],
         )

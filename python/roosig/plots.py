@@ -46,10 +46,9 @@ def _text(name: str) -> str:
 
 def _significances(result: Result) -> str:
     assert result.scan
-    observed = result.settings.get("z_local") is None
-    text = (
-        f"Local {result.z_local:.2f}σ" + " (assumed)" * (not observed) if math.isfinite(result.z_local) else "No excess"
-    )
+    if not result.q_obs:
+        return "No excess"
+    text = f"{'Local' if result.settings.get('z_local') is None else 'For a local'} {result.z_local:.2f}σ"
     if result.kind == "global" and math.isfinite(result.z):
         text += f", global {result.z:.2f}σ" + " (asymptotic)" * result.is_asymptotic
     return text
@@ -114,7 +113,7 @@ def p_curve(result: Result, ax: Axes | None = None) -> Axes:
     ax.axvline(result.q_obs, color="grey", linestyle=":", label=f"$q_\\mathrm{{obs}}$: $p$ = {format_p(result.log_p)}")
     ax.set(xlabel="$q$", ylabel="Global $p$" if result.kind == "global" else "$p$", yscale="log")
     ax.margins(x=0)
-    ax.legend(frameon=False, fontsize="small", loc="lower left")
+    ax.legend(edgecolor="none", framealpha=0.9, fontsize="small", loc="lower left")
     return ax
 
 

@@ -84,7 +84,10 @@ class Toys:
         return cls(*(np.concatenate([getattr(piece, column.name) for piece in pieces]) for column in fields(cls)))
 
 
-HEADLINE = ["kind", "method", "q_obs", "p_value", "p_error", "log10_p", "z", "z_error", "p_asymptotic", "z_asymptotic", "n_toys", "n_fitted", "n_failed", "p_bounds", "effective_toys", "best_fit", "two_sided", "engine", "seed", "is_asymptotic", "is_complete", "notes"]
+HEADLINE = (
+    "kind method q_obs p_value p_error log10_p z z_error p_asymptotic z_asymptotic n_toys n_fitted n_failed "
+    "p_bounds effective_toys best_fit two_sided engine seed is_asymptotic is_complete notes "
+).split()
 GLOBAL_HEADLINE = ["p_local", "z_local", "trials_factor", "best_point"]
 
 

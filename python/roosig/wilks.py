@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+import scipy
 
 from roosig.arrays import Array
 
@@ -17,12 +18,20 @@ def z_of(log_p: float) -> float:
     >>> round(z_of(math.log(2.8665e-7)), 3)
     5.0
     """
-    return float(-ndtri_exp(log_p))
+    # scipy.special takes longer to import than a counting model takes to solve.
+    return -NormalDist().inv_cdf(math.exp(log_p)) if -700 < log_p < -1e-9 else float(-scipy.special.ndtri_exp(log_p))
+
+
+def log_tail(z: Array | float) -> Array:
+    """ln P(Z > z) for a standard normal Z."""
+    if np.ndim(z) == 0 and z < 37:
+        return np.asarray(math.log(math.erfc(z / math.sqrt(2)) / 2))
+    return np.asarray(scipy.special.log_ndtr(np.negative(z)))
 
 
 def _log_chi2_tail(q: Array, dof: int) -> Array:
     if dof <= 2:
-        return np.asarray(math.log(2) + log_ndtr(-np.sqrt(q)) if dof == 1 else -q / 2)
+        return np.asarray(math.log(2) + log_tail(np.sqrt(q)) if dof == 1 else -q / 2)
     step = (dof / 2 - 1) * np.log(np.maximum(q, 1e-300) / 2) - q / 2 - math.lgamma(dof / 2)
     return np.asarray(np.logaddexp(_log_chi2_tail(q, dof - 2), step))
 
@@ -52,11 +61,9 @@ def cone_weights(factor: Array, rises: Array, falls: Array) -> tuple[float, ...]
         )
         weights[-3:] = 0.5 - inside, 0.5, inside
         return tuple(weights.tolist())
-    from scipy.optimize import nnls
-
     values, vectors = np.linalg.eigh(np.linalg.pinv(covariance))
     design = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
     draws = np.random.default_rng(0).normal(size=(20_000, len(design)))
-    off_bound = [np.count_nonzero(nnls(design, draw)[0]) for draw in draws]
+    off_bound = [np.count_nonzero(scipy.optimize.nnls(design, draw)[0]) for draw in draws]
     weights[count - len(design) :] = np.bincount(off_bound, minlength=len(design) + 1) / len(draws)
     return tuple(weights.tolist())

@@ -1,5 +1,6 @@
 """The command line: exit codes, and a standard output that holds only the answer."""
 
+import gc
 import os
 import signal
 import sys
@@ -15,6 +16,10 @@ BAD_INPUT, INTERRUPTED = 2, 130
 def main() -> None:
     # Starting BLAS threads costs more than they give on these small matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # PyROOT compiles a wrapper for each method that it calls, and optimising them takes longer than the run.
+    os.environ.setdefault("EXTRA_CLING_ARGS", "-O0")
+    # Nearly all objects come from imports and live to the end.
+    gc.set_threshold(100_000)
     # A batch system's notice of eviction is handled like Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # ROOT, its libraries and the workers all print to descriptor 1.

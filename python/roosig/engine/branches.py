@@ -5,6 +5,8 @@ each stretch between turning points of the significance. Each is a start for fit
 for the proposal, so a missing branch would bias p low twice over.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from roosig.arrays import Array
@@ -157,7 +159,7 @@ def _stretches(asimov: Asimov, rays: Rays, level: float) -> Rays:
         for index, k, found in zip(ray, place, _turning_point(asimov, rays[ray], low, high, sign), strict=True):
             ladders[index][0][k] = found
     for index, (t, z, cuts) in enumerate(ladders):
-        for a, b in zip(cuts, cuts[1:], strict=False):
+        for a, b in pairwise(cuts):
             if np.isfinite(z[a]) or np.isfinite(z[b]):
                 near, far = (b, a) if z[b] < z[a] or np.isnan(z[a]) else (a, b)
                 pieces.append((index, t[near], t[far], min(rays.guess[index], abs(t[b] - t[a])), False))

@@ -7,6 +7,8 @@ from roosig.engine.likelihood import Batch, Likelihood
 from roosig.engine.search import Found, Search
 
 TOLERANCE = 0.01
+# RooFit takes the log of a probability, which underflows beyond this.
+UNDERFLOW_Q = 1300
 
 
 def fit_cost(likelihood: Likelihood) -> int:
@@ -34,6 +36,8 @@ def _agrees(search: Search, batch: Batch, index: int, fits: Found, cold: Array) 
         return ours, seen[point.tobytes()]
 
     for row, q in enumerate(fits.q):
+        if q > UNDERFLOW_Q:
+            continue
         null, their_null = lowest(fits.null[row], layout.nuisances, scale[row])
         best, their_best = lowest(fits.best[row], layout.free, scale[row])
         tolerance = TOLERANCE + 1e-6 * q
@@ -56,9 +60,10 @@ def agrees_with_roofit(search: Search, batch: Batch, datasets: Array, found: Fou
     # Minuit finds its own way from the null's nuisance values, unless that takes minutes.
     cold = likelihood.layout.background if cost < 3e7 else np.zeros(0, int)
     for place, index in enumerate(datasets):
-        rows = np.flatnonzero((found.dataset == place) & found.converged)
-        rows = rows[np.argsort(-found.q[rows])]
-        rows = rows[np.unique(np.linspace(0, len(rows) - 1, count).astype(int))] if len(rows) else rows
-        if not _agrees(search, batch, index, found[rows], cold):
+        own = found[found.dataset == place]
+        # Minuit may leave a branch for a better one, so only the best at each grid point is compared.
+        own = own.winners(search.anchors.rays.grid_index[own.branch])
+        rows = np.argsort(-own.q)[np.unique(np.linspace(0, len(own.q) - 1, count).astype(int))]
+        if not _agrees(search, batch, index, own[rows[own.converged[rows]]], cold):
             return False
     return True

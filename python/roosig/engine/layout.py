@@ -82,6 +82,7 @@ class Layout:
             np.clip([p.value for p in listed], self.lower, self.upper), self._held_values[grid.size // 2]
         ]
         self.owners = joint_parts(structures, set(free))
+        self._check_twins(held, parameters)
         self.notes = [*structures[0].notes]
         if fixed := [name for name in held if name in parameters and not parameters[name].constant]:
             self.notes.append(f"Fixed {listing(fixed)}, which the workspace leaves floating.")
@@ -142,6 +143,22 @@ class Layout:
                     )
                 held[name] = values
         return held
+
+    def _check_twins(self, held: dict[str, Array], parameters: dict[str, Parameter]) -> None:
+        """Refuse to scan one channel's mass while the like-named masses of the others stay behind."""
+        channels = [set(part.parameters) for part in self.structures[0].parts.values() if part.channel is not None]
+        for name in (name for name, values in held.items() if name in parameters and np.ptp(values)):
+            elsewhere = set().union(*channels) - set().union(*(own for own in channels if name in own))
+            twins = sorted(
+                other
+                for other in elsewhere & parameters.keys() - held.keys()
+                if parameters[other] == parameters[name] and other[0] == name[0]
+            )
+            if twins:
+                raise InputError(
+                    f"{name} is in only some channels, and others have {listing(twins)}. "
+                    f"Move them as one with --scan '{name},{twins[0]}=...', or hold those with --set."
+                )
 
     def on_grid(self, point: Array, indices: Array) -> Array:
         """Copies of a point, moved to these grid points."""

@@ -117,7 +117,7 @@ def _survey(fitter: Fitter, start: Array) -> Anchors:
         anchors = make_anchors(likelihood, null, np.array([SURVEY_LEVEL]))[1]
     if not np.any(anchors.z > 1e-6):
         raise InputError(
-            f"{listing(layout.names[c] for c in layout.strengths)} has no effect on the expected data. See --poi and --set."
+            f"{listing(layout.names[c] for c in layout.strengths)} has no effect on the model. See --poi and --set."
         )
     likelihood.find_lone_nodes(jittered(likelihood, sample, 0.3))
     return anchors

@@ -82,7 +82,7 @@ def assign_shapes(likelihood: Likelihood, null: Array, signals: Array) -> None:
                 if not bounded:
                     name = layout.names[column]
                     raise InputError(
-                        f"{name} moves the signal and floats without a range. Use --set, --scan or --range {name}=LO:HI."
+                        f"{name} moves the signal and has no range. Use --set, --scan or --range {name}=LO:HI."
                     )
                 shapes.append(column)
                 break

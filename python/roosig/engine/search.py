@@ -126,7 +126,7 @@ class Search:
             again[:, shared] = nulls.points[rows][:, shared]
             fits[rows] = self.fitter.fit(batch, own[rows], again, layout.free, starts[2][rows])
         q = 2 * (nulls.nll - fits.nll)
-        converged = fits.converged & nulls.converged & (q > -2 * FIT_TOLERANCE)
+        converged = fits.converged & nulls.converged & np.isfinite(q) & (q > -2 * FIT_TOLERANCE)
         at_null = np.all(fits.points[:, layout.strengths] == layout.null[layout.strengths], axis=1)
         if len(rows := np.flatnonzero(at_null & (q > FIT_TOLERANCE))):
             # The free fit has found a better null than the null fit did.

@@ -8,7 +8,7 @@ import copy
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.special import pdtr
+import scipy
 
 from roosig.arrays import Array
 from roosig.engine.panels import MAX_NODES, ORDER, Panels
@@ -132,8 +132,9 @@ class CountTerm(Term):
         return np.asarray(self.repeats * (rates[:, 0] + np.log(covered)))
 
     def _admitted(self, means: Array) -> Array:
-        below = pdtr(self.low - 1, means) if self.low else 0.0
-        return np.asarray((pdtr(self.high, means) if np.isfinite(self.high) else np.ones_like(means)) - below)
+        below = scipy.special.pdtr(self.low - 1, means) if self.low else 0.0
+        is_cut = np.any(means + 10 * np.sqrt(means) + 30 > self.high)
+        return np.asarray((scipy.special.pdtr(self.high, means) if is_cut else np.ones_like(means)) - below)
 
     def sampled(self, rates: Array, total: Array) -> Array:
         admitted = self._admitted(rates[:, 0])

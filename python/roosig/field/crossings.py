@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, owens_t
+import scipy
 
 from roosig.arrays import Array
 from roosig.errors import InputError
@@ -48,7 +48,7 @@ class Crossings:
     def log_bound(self, q: Array | float) -> tuple[Array, Array]:
         """The log of the bound on the global p, and its relative error."""
         rate, error = self._rate(q)
-        local = np.exp(log_ndtr(-np.sqrt(q)) + np.divide(q, 2))
+        local = np.exp(scipy.special.log_ndtr(-np.sqrt(q)) + np.divide(q, 2))
         total = local + np.maximum(rate, 0)
         # The Euler characteristic falls again at low levels, where p does not.
         saturated = (np.asarray(q) <= 0) | ((self.n2 > 0) & (np.asarray(q) < 1))
@@ -123,7 +123,9 @@ def _excursions(above: Array, u: float) -> Array:
     )
     plus = above, diagonal & above[:, 1:, :-1], diagonal & above[:, :-1, 1:]
     return np.asarray(
-        sum(a.sum(axis=(1, 2)) for a in plus) - sum(a.sum(axis=(1, 2)) for a in (down, across, diagonal)) - ndtr(-u)
+        sum(a.sum(axis=(1, 2)) for a in plus)
+        - sum(a.sum(axis=(1, 2)) for a in (down, across, diagonal))
+        - scipy.special.ndtr(-u)
     )
 
 
@@ -172,12 +174,14 @@ def grid_loss(covariance: Covariance, z: float, p: float = 0.0) -> float:
     one. Where neighbours are nearly independent, the true loss is larger.
     """
     unit, seen, u = covariance.factor.reshape(*covariance.grid.shape, -1), 1.0, min(max(z, 0.1), 30.0)
-    local = math.exp(log_ndtr(-u))
+    local = math.exp(scipy.special.log_ndtr(-u))
     for axis in range(unit.ndim - 1):
         along = np.moveaxis(unit, axis, 0)
         angles = _angles(along[:-1], along[1:])
         lines = unit[..., 0].size // len(along)
-        on_grid = 2 * owens_t(u, np.tan(np.minimum(angles, 3.1) / 2)).sum()
-        seen *= (lines * local + on_grid) / (lines * local + angles.sum() * math.exp(-(u**2) / 2) / (2 * math.pi))
+        on_grid = 2 * scipy.special.owens_t(u, np.tan(np.minimum(angles, 3.1) / 2)).sum()
+        # The field's path between neighbours is longer than their angle; this is its length for a Gaussian peak.
+        length = np.sqrt(-2 * np.log(np.maximum(np.cos(angles), 0.01))).sum()
+        seen *= (lines * local + on_grid) / (lines * local + length * math.exp(-(u**2) / 2) / (2 * math.pi))
     # Clumps of the field come as a Poisson process, which matters once p is large.
     return float(1 - (p / -math.expm1(math.log1p(-p) / seen) if 1e-9 < p < 1 else 1.0 if p >= 1 else seen))

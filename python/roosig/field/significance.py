@@ -19,6 +19,9 @@ from roosig.field.crossings import (
 from roosig.field.tail import conditioned_p, conditioned_sums, estimates
 from roosig.results import Curve, Result
 
+# The field is so cheap to draw that its sampling error need never matter.
+DEFAULT_PRECISION = 0.005
+
 
 def field_curve(covariance: Covariance, z: float, two_sided: bool, draws: int, seed: int) -> Curve:
     """The global p against the local q, up to beyond z."""
@@ -56,7 +59,7 @@ def _covariance_error(covariance: Covariance, z: float, two_sided: bool, seed: i
     return math.sqrt(max(float(np.var([one.log_p for one in found], ddof=1)) - found[0].relative_error ** 2, 0))
 
 
-def with_field(base: Result, covariance: Covariance, precision: float, level: float, upcrossings: str) -> Result:
+def with_field(base: Result, covariance: Covariance, precision: float | None, level: float, upcrossings: str) -> Result:
     """Fill in everything that follows from the covariance."""
     z, two_sided, seed = math.sqrt(base.q_obs), base.wilks_weights == wilks.TWO_SIDED, base.seed or 0
     curves = {"gp": field_curve(covariance, z, two_sided, int(np.clip(1e6 / covariance.grid.size, 1000, 10_000)), seed)}
@@ -64,14 +67,12 @@ def with_field(base: Result, covariance: Covariance, precision: float, level: fl
     if base.method == "gross-vitells" or len(scanned_shape(covariance.grid)) <= 2:
         crossings = _all_crossings(base, covariance, level, two_sided, seed)
         if upcrossings not in crossings:
-            raise InputError(
-                f"--upcrossings {upcrossings} is not at hand, only {listing(crossings)}. 'toys' needs --covariance toys."
-            )
+            raise InputError(f"--upcrossings can be {listing(crossings)} here; 'toys' needs --covariance toys.")
         curves["gross-vitells"] = Curve(curves["gp"].q, *crossings[upcrossings].log_bound(curves["gp"].q))
     if z == 0:
         log_p, error, draws = 0.0, 0.0, 0
     elif base.method == "gp":
-        found = conditioned_p(covariance, z, two_sided=two_sided, precision=precision, seed=seed)
+        found = conditioned_p(covariance, z, two_sided=two_sided, precision=precision or DEFAULT_PRECISION, seed=seed)
         log_p, draws = found.log_p, found.draws
         error = math.hypot(found.relative_error, _covariance_error(covariance, z, two_sided, seed))
     else:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+import scipy
 
 from roosig.arrays import Array, chunks
 from roosig.field.covariance import Covariance
@@ -64,12 +64,15 @@ def conditioned_sums(
         correlation = single[chosen] @ single.T
         field -= correlation * field[np.arange(len(field)), chosen][:, None]
         for index, level in enumerate(levels):
-            raised = correlation * -ndtri_exp(log_ndtr(-level) + depth).astype(np.float32)[:, None]
+            raised = (
+                correlation
+                * -scipy.special.ndtri_exp(scipy.special.log_ndtr(-level) + depth).astype(np.float32)[:, None]
+            )
             raised += field
             above = np.abs(raised, out=raised) if two_sided else raised
             inverse = 1 / np.maximum((above >= np.float32(level)).sum(axis=1, dtype=np.int32), 1)
             sums[:, index] += inverse.sum(), inverse @ inverse
-    return math.log((1 + two_sided) * len(factor)) + log_ndtr(-levels), sums
+    return math.log((1 + two_sided) * len(factor)) + scipy.special.log_ndtr(-levels), sums
 
 
 def estimates(log_bounds: Array, sums: Array, draws: int) -> tuple[Array, Array]:

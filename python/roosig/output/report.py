@@ -64,7 +64,8 @@ def _toy_lines(result: Result) -> Iterator[tuple[str, str]]:
         )
     yield (
         "toys",
-        f"{result.n_toys:,} ({result.n_fitted:,} fitted exactly, {result.n_failed:,} failed), effective size {result.effective_toys:,.0f}",
+        f"{result.n_toys:,} ({result.n_fitted:,} fitted exactly, {result.n_failed:,} failed), "
+        f"effective size {result.effective_toys:,.0f}",
     )
     if result.p_bounds and result.p_bounds[0] != result.p_bounds[1] and result.n_toys:
         cause = "failed toys" if result.n_failed else "no toy in the tail, 95% CL"
@@ -83,7 +84,8 @@ def _field_lines(result: Result) -> Iterator[tuple[str, str]]:
         )
     yield (
         "grid",
-        f"lowers the trials factor by {result.grid_loss:.1%}{' or more' * ((result.grid_loss or 0) > 0.3)} against a continuous scan",
+        f"lowers the trials factor by {result.grid_loss:.1%}{' or more' * ((result.grid_loss or 0) > 0.3)} "
+        "against a continuous scan",
     )
     for source, found in result.crossings.items():
         count, error = found.at(found.level)

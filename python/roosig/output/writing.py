@@ -17,7 +17,9 @@ from roosig.results import Result
 
 FORMAT_VERSION = 1
 IN_TREES = ("curves", "scan", "toys", "covariance", "crossings")
-NUMBERS = ["q_obs", "p_value", "p_error", "log10_p", "z", "z_error", "p_asymptotic", "p_local", "z_local", "trials_factor", "n_toys", "n_failed", "effective_toys"]
+NUMBERS = (
+    "q_obs p_value p_error log10_p z z_error p_asymptotic p_local z_local trials_factor n_toys n_failed effective_toys "
+).split()
 
 
 def _description(result: Result) -> dict[str, Any]:

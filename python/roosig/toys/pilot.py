@@ -19,6 +19,8 @@ from roosig.toys.plan import Thinning, toy_cost
 from roosig.toys.proposal import with_shifted_nuisances
 
 MAX_ADDED = 40
+# In a tail that is well covered, no weight is more than about 3 Z times p.
+LOG_LARGEST_WEIGHT = math.log(120)
 
 
 def _misdrawn(mixture: Mixture, batch: Batch, component: Array) -> list[str]:
@@ -89,8 +91,7 @@ class Pilot:
             z[self.best.dataset] = np.sqrt(self.best.q)
             needed = _margin_needed(self.found, self.ranking, z).max(initial=0)
             self.z, self.z_quick = z[self.best.dataset], np.maximum(self.ranking.z.max(axis=1), 0)[self.best.dataset]
-            residuals = np.sqrt(self.found.q) - np.maximum(self.ranking.z[self.found.dataset, self.found.branch], 0)
-            self.search = replace(self.search, margin=2 * needed + 2 * float(np.std(residuals)) + 0.01)
+            self.search = replace(self.search, margin=2 * needed + 2 * float(np.std(self.z - self.z_quick)) + 0.01)
             if 1.5 * needed < margin:
                 break
 
@@ -101,7 +102,10 @@ class Pilot:
         stretch = float(np.clip(np.median((self.z[near] + 1e-3) / (self.z_quick[near] + 1e-3)), 0.8, 1.25))
         residual = self.z - stretch * self.z_quick
         floor = max(z, 1) * float(np.sqrt(np.mean(residual**2))) / 2
-        if floor > 0.4 or self.search.fitter.engine == "minuit":
+        # A few counts take few values, which repeat; a slip at one of them would be rare to see and costly.
+        likelihood = self.explorer.likelihood
+        is_discrete = likelihood.size <= 4 and all(term.is_counted for term in likelihood.terms)
+        if floor > 0.4 or is_discrete or self.search.fitter.engine == "minuit":
             return Thinning()
         band = 1.2 * float(np.quantile(np.abs(residual[near]), 0.98)) + 0.003
         return Thinning(z, band, max(floor, 0.01), stretch, int(np.clip(1e7 / self.cost, 256, 4096)))
@@ -122,18 +126,20 @@ class Pilot:
         added = components[:0]
 
         def excess(extra: Components) -> Array:
-            room = min(0.5, len(extra) * max(np.median(components.shares), 0.03))
-            mixture = Mixture(likelihood, ensemble, components.scaled(1 - room) + extra.scaled(room))
+            mixture = Mixture(likelihood, ensemble, components + extra.scaled(room))
             return np.where(matters, mixture.log_weights(self.batch)[tail.dataset] - log_p, -np.inf)
 
+        # The new components get toys in proportion to the part of p that they look after.
+        room = 0.0
+        missed = share[excess(added) > LOG_LARGEST_WEIGHT].sum() / share.sum()
+        room = float(np.clip(2 * missed, 0.05, 1))
         tried = np.zeros(len(matters), bool)
-        while len(added) < MAX_ADDED and (over := np.where(tried, -np.inf, excess(added))).max() > math.log(150):
+        while len(added) < MAX_ADDED and (over := np.where(tried, -np.inf, excess(added))).max() > LOG_LARGEST_WEIGHT:
             worst = int(over.argmax())
             tried[worst] = True
             # The toy's signal over typical nuisance values serves its neighbours best, if it serves at all.
             for point in (with_shifted_nuisances(asimov, tail.best[[worst]]), tail.best[[worst]]):
-                if excess(added + Components.at(point))[worst] < min(over[worst] - 1, math.log(150)):
+                if excess(added + Components.at(point))[worst] < min(over[worst] - 1, LOG_LARGEST_WEIGHT):
                     added += Components.at(point)
                     break
-        room = min(0.5, len(added) * max(np.median(components.shares), 0.03))
-        return components.scaled(1 - room) + added.scaled(room)
+        return components + added.scaled(room)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.special import ndtr
 
 from roosig.arrays import Array
 from roosig.engine.anchors import Anchors
@@ -13,6 +12,7 @@ from roosig.engine.layout import MEMBER
 from roosig.errors import InputError, listing, not_found
 from roosig.grid import number
 from roosig.toys.mixture import Components
+from roosig.wilks import log_tail
 
 NULL_SHARE, LOWER_SHARE = 0.04, 0.08
 # Toys from a point this many standard deviations away still cover a region.
@@ -50,7 +50,7 @@ def components_at(asimov: Asimov, anchors: Anchors, level: int) -> Components:
 def with_defences(asimov: Asimov, anchors: Anchors, top: Components, z: float) -> Components:
     """Add toys at the null and at lower significance, which bound the weights and fill the p(q) curve."""
     null = Components.at(asimov.nulls.ensemble[None])
-    rough_p = ndtr(-z) * max(len(top) / 2.5, 1)
+    rough_p = float(np.exp(log_tail(z))) * max(len(top) / 2.5, 1)
     if rough_p > 0.2:
         return null
     null_share = max(NULL_SHARE, 2 * rough_p)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from roosig.errors import InputError, listing, not_found
-from roosig.workspace.session import by_name, components, variables
+from roosig.workspace.session import by_name, components, loops, root, variables
 
 BACKGROUND_ONLY = re.compile(r"b_?only|bkg|background|null|^b_?model|_b$", re.IGNORECASE)
 SIMULATED = re.compile(r"asimov|toy|pseudo|expected", re.IGNORECASE)
@@ -39,14 +39,19 @@ class Choice:
     external_constraints: list[Any]
 
 
+def _contents(workspace: Any, base_class: str) -> dict[str, Any]:
+    found = root().TList()
+    loops().contents(workspace, found)
+    return {thing.GetName(): thing for thing in found if thing.InheritsFrom(base_class)}
+
+
 def model_configs(workspace: Any) -> dict[str, Any]:
-    objects = workspace.allGenericObjects()
-    found = {thing.GetName(): thing for thing in objects if thing.InheritsFrom("RooStats::ModelConfig")}
-    return {name: workspace.obj(name) for name in found}
+    # Fetching by name ties each ModelConfig to this very workspace.
+    return {name: workspace.obj(name) for name in _contents(workspace, "RooStats::ModelConfig")}
 
 
 def datasets(workspace: Any) -> dict[str, Any]:
-    return {data.GetName(): data for data in workspace.allData()}
+    return _contents(workspace, "RooAbsData")
 
 
 def pick(kind: str, name: str, known: Mapping[str, Any], where: str) -> Any:
@@ -118,7 +123,7 @@ def _pdf(workspace: Any, config: Any, options: Options, where: str, notes: list[
         lambda name: columns & variables(known[name]).keys(),
         lambda name: options.poi and variables(known[name]).keys() >= set(options.poi),
     )
-    return _only("pdf", "--pdf", left, known, notes)
+    return _only("pdf", "--pdf", left, {name: pdf for name, pdf in known.items() if name not in inner}, notes)
 
 
 def _data(workspace: Any, pdf: Any, options: Options, where: str, notes: list[str]) -> Any:

@@ -117,12 +117,13 @@ def constraint_parts(
     """Describe each constraint. ``keep`` receives the new objects that they depend on."""
     terms = {factor.GetName(): factor for pdf in pdfs for factor in factors(pdf) if factor.ClassName() != "RooUniform"}
     uses = Counter(name for pdf in terms.values() for name in variables(pdf))
-    parts, guessed = [], []
+    parts, guessed = [], list[str]()
     for name, pdf in terms.items():
         measured = [leaf for key, leaf in variables(pdf).items() if key in choice.global_observables]
         if not measured:
             pdf, measured = _unlisted(pdf, parameters | choice.nuisances | set(choice.pois), uses, keep)
-            guessed += [leaf.GetName() for leaf in measured]
+            if any(not leaf.isConstant() for leaf in variables(pdf).values()):
+                guessed += [leaf.GetName() for leaf in measured]
         elif pdf.ClassName() == "RooMultiVarGaussian":
             for index, side in enumerate(_sides(pdf)):
                 if {leaf.GetName() for leaf in side} == {leaf.GetName() for leaf in measured}:

@@ -12,6 +12,9 @@
 #include <TMemFile.h>
 #include <TProcessID.h>
 #include <TRandom.h>
+#include <RooWorkspace.h>
+
+#pragma cling optimize(2)
 
 namespace roosig_loops {
 
@@ -65,6 +68,15 @@ TFile *open(Address bytes, long size)
    return new TMemFile("roosig", (char *)bytes, size, "READ");
 }
 
+// The datasets and other objects of a workspace, as a list that PyROOT walks without compiling anything.
+void contents(const RooWorkspace &workspace, TList &out)
+{
+   for (auto *data : workspace.allData())
+      out.Add(data);
+   for (auto *object : workspace.allGenericObjects())
+      out.Add(object);
+}
+
 void seed(unsigned long value)
 {
    RooRandom::randomGenerator()->SetSeed(value);
@@ -108,7 +120,8 @@ struct Function {
    RooAbsReal *copy, *compiled = nullptr;
    RooFit::Evaluator *evaluator = nullptr;
    RooArgSet observables;
-   RooArgList parameters;
+   std::vector<RooRealVar *> pointers;
+   std::vector<double> current;
 
    Function(const RooAbsReal &original, const RooArgList &obs, const RooArgList &pars)
       : copy(static_cast<RooAbsReal *>(original.cloneTree()))
@@ -120,7 +133,8 @@ struct Function {
       for (int k = 0, n = pars.size(); k < n; ++k) {
          auto *leaf = static_cast<RooRealVar *>(leaves.find(pars[k]));
          leaf->setRange(-RooNumber::infinity(), RooNumber::infinity());
-         parameters.add(*leaf);
+         pointers.push_back(leaf);
+         current.push_back(leaf->getVal());
       }
    }
 
@@ -137,33 +151,8 @@ struct Function {
       evaluator = new RooFit::Evaluator(*compiled);
    }
 
-   void set(Address points, long row)
-   {
-      const int n = parameters.size();
-      const double *point = (const double *)points + row * n;
-      for (int k = 0; k < n; ++k)
-         if (auto &parameter = static_cast<RooRealVar &>(parameters[k]); parameter.getVal() != point[k])
-            parameter.setVal(point[k]);
-   }
-
-   // Values at `width` nodes for n points, and the expected events if `totals` is given.
-   void evaluate(Address nodes, long width, Address points, long n, Address values, Address totals)
-   {
-      for (int k = 0, count = observables.size(); nodes && k < count; ++k)
-         evaluator->setInput(observables[k]->GetName(), {(const double *)nodes + k * width, size_t(width)}, false);
-      for (long i = 0; i < n; ++i) {
-         set(points, i);
-         const auto result = evaluator->run();
-         double *row = (double *)values + i * width;
-         if (long(result.size()) == width)
-            memcpy(row, result.data(), width * sizeof(double));
-         else
-            for (long k = 0; k < width; ++k)
-               row[k] = result[0];
-         if (totals)
-            ((double *)totals)[i] = static_cast<RooAbsPdf *>(copy)->expectedEvents(&observables);
-      }
-   }
+   void set(Address points, long row);
+   void evaluate(Address nodes, long width, Address points, long n, Address values, Address totals);
 
    // counts[i] events at point i. `effort` scales the cells of RooFit's numeric sampler.
    void generate(Address points, Address counts, long n, int effort, Address events)
@@ -202,5 +191,36 @@ struct Function {
          foam->setRealValue("nSample", foam->getRealValue("nSample") / effort);
    }
 };
+
+// The hot loops stand outside the class, where they are optimised whatever the interpreter's own setting.
+void Function::set(Address points, long row)
+{
+   const int n = pointers.size();
+   const double *point = (const double *)points + row * n;
+   RooRealVar **parameter = pointers.data();
+   double *last = current.data();
+   for (int k = 0; k < n; ++k)
+      if (last[k] != point[k])
+         parameter[k]->setVal(last[k] = point[k]);
+}
+
+// Values at `width` nodes for n points, and the expected events if `totals` is given.
+void Function::evaluate(Address nodes, long width, Address points, long n, Address values, Address totals)
+{
+   for (int k = 0, count = observables.size(); nodes && k < count; ++k)
+      evaluator->setInput(observables[k]->GetName(), {(const double *)nodes + k * width, size_t(width)}, false);
+   for (long i = 0; i < n; ++i) {
+      set(points, i);
+      const auto result = evaluator->run();
+      double *row = (double *)values + i * width;
+      if (long(result.size()) == width)
+         memcpy(row, result.data(), width * sizeof(double));
+      else
+         for (long k = 0; k < width; ++k)
+            row[k] = result[0];
+      if (totals)
+         ((double *)totals)[i] = static_cast<RooAbsPdf *>(copy)->expectedEvents(&observables);
+   }
+}
 
 } // namespace roosig_loops

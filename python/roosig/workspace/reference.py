@@ -9,7 +9,7 @@ from roosig.arrays import Array
 from roosig.workspace.export import make_dataset, weighted_rows
 from roosig.workspace.factor import Factor, Variant, covered_fraction
 from roosig.workspace.parts import Part
-from roosig.workspace.session import arg_list, arg_set, by_name, owned, private_copies, root
+from roosig.workspace.session import arg_list, arg_set, by_name, private_copies, root
 
 if TYPE_CHECKING:
     from roosig.engine.layout import Layout
@@ -56,7 +56,7 @@ class _Nll:
     def _range_term(self, index: int, pdf: Any) -> Any:
         part = self.parts[index]
         if part.extended:
-            size = owned(pdf.createExpectedEventsFunc(arg_set(self.nodes[name] for name in part.observables)).release())
+            size = pdf.createExpectedEventsFunc(arg_set(self.nodes[name] for name in part.observables))
         else:
             size = self._events[index] = root().RooRealVar(f"roosig_events_{index}", "", 0.0)
         inputs = [size, covered_fraction(part, pdf)]
@@ -82,6 +82,9 @@ class _Nll:
                 continue
             data = self._dataset(part, values)
             self._channels[index].setData(data, False)
+            # New data do not by themselves invalidate the cached NLL.
+            self._channels[index].setValueDirty()
+            self.total.setValueDirty()
             self._data[index] = data
             if index in self._events:
                 self._events[index].setVal(values.sum() if part.bins else len(values))

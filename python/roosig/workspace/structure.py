@@ -111,7 +111,9 @@ def read_structure(workspace: Any, options: Options, where: str) -> Structure:
     data = choice.data.Clone()
     table = Table(data, {name: node for name, node in nodes.items() if node.isFundamental()})
     for name in choice.global_observables & table.columns.keys():
-        values |= {name: value for value in table.columns.pop(name)[:1]}
+        if len(stored := np.unique(table.columns.pop(name))) > 1:
+            raise InputError(f"the global observable {name} has several values in the dataset {data.GetName()}.")
+        values.update(zip([name], stored, strict=False))
     values |= {leaf.GetName(): leaf.getVal() for leaf in members(data.getGlobalObservables())}
     channels = split_channels(pdf, data, table, options.fit_range, notes)
 
