@@ -1,4 +1,4 @@
-// What roosig's macros share: they run its command line and read the numbers back from the result file.
+// roosig from C++: these functions run its command line and read the numbers back from the result file.
 #ifndef ROOSIG_H
 #define ROOSIG_H
 
@@ -69,15 +69,33 @@ struct Scratch {
    ~Scratch() { gSystem->Unlink(path.c_str()); }
 };
 
+// A file, or a workspace in memory.
+struct Model {
+   std::string path;
+   std::shared_ptr<Scratch> copy;
+
+   Model(const char *file) : path(file) {}
+   Model(const std::string &file) : path(file) {}
+   Model(const RooWorkspace &workspace) : Model(&workspace) {}
+   Model(const RooWorkspace *workspace) : copy(std::make_shared<Scratch>())
+   {
+      if (!workspace)
+         throw std::runtime_error("the RooWorkspace is a null pointer.");
+      TDirectory::TContext keepDirectory;
+      path = copy->path;
+      TFile(path.c_str(), "RECREATE").WriteTObject(workspace);
+   }
+};
+
 // No shell sees the arguments, so spaces and quotes in them stay as they are.
-inline Result run(const std::string &verb, const std::string &file, const Options &options, const std::string &output)
+inline Result run(const std::string &verb, const Model &model, const Options &options, const std::string &output)
 {
    Scratch scratch;
    const std::string path = output.empty() ? scratch.path : output;
    const char *program = gSystem->Getenv("ROOSIG");
    Options words{program ? program : "roosig", verb};
    words.insert(words.end(), options.begin(), options.end());
-   words.insert(words.end(), {"--output", path, "--", file});
+   words.insert(words.end(), {"--output", path, "--", model.path});
    std::vector<char *> arguments;
    for (auto &word : words)
       arguments.push_back(word.data());
@@ -94,15 +112,15 @@ inline Result run(const std::string &verb, const std::string &file, const Option
    return load(path);
 }
 
-inline Result run(const std::string &verb, const RooWorkspace &workspace, const Options &options, const std::string &output)
+inline Result local(const Model &model, const Options &options = {}, const std::string &output = "")
 {
-   Scratch scratch;
-   {
-      TDirectory::TContext keepDirectory;
-      TFile file(scratch.path.c_str(), "RECREATE");
-      file.WriteTObject(&workspace);
-   }
-   return run(verb, scratch.path, options, output);
+   return run("local", model, options, output);
+}
+
+inline Result global(const Model &model, const std::string &scan, Options options = {}, const std::string &output = "")
+{
+   options.insert(options.begin(), {"--scan", scan});
+   return run("global", model, options, output);
 }
 
 } // namespace roosig

@@ -6,7 +6,7 @@
 #include <TCanvas.h>
 #include <TH1.h>
 
-TCanvas *roosig_draw(const std::string &result, const std::string &picture = "")
+void roosig_draw(const std::string &result, const std::string &picture = "")
 {
    auto file = roosig::open(result);
    std::vector<TH1 *> histograms;
@@ -24,5 +24,4 @@ TCanvas *roosig_draw(const std::string &result, const std::string &picture = "")
    canvas->cd();
    if (!picture.empty())
       canvas->SaveAs(picture.c_str());
-   return canvas;
 }

@@ -3,16 +3,9 @@
 //    root -b -q 'roosig_global.C("ws.root", "m=105:155:101", {"--seed", "1"}, "result.root")'
 #include "roosig.h"
 
-roosig::Result
-roosig_global(const std::string &file, const std::string &scan, roosig::Options options = {}, const std::string &output = "")
+// In C++, roosig::global takes the same arguments and returns the numbers. ROOT would take them for an exit code here.
+void roosig_global(const roosig::Model &model, const std::string &scan, const roosig::Options &options = {},
+                   const std::string &output = "")
 {
-   options.insert(options.begin(), {"--scan", scan});
-   return roosig::run("global", file, options, output);
-}
-
-roosig::Result
-roosig_global(const RooWorkspace &workspace, const std::string &scan, roosig::Options options = {}, const std::string &output = "")
-{
-   options.insert(options.begin(), {"--scan", scan});
-   return roosig::run("global", workspace, options, output);
+   roosig::global(model, scan, options, output);
 }

@@ -3,12 +3,8 @@
 //    root -b -q 'roosig_local.C("ws.root", {"--set", "m=125"})'
 #include "roosig.h"
 
-roosig::Result roosig_local(const std::string &file, const roosig::Options &options = {}, const std::string &output = "")
+// In C++, roosig::local takes the same arguments and returns the numbers. ROOT would take them for an exit code here.
+void roosig_local(const roosig::Model &model, const roosig::Options &options = {}, const std::string &output = "")
 {
-   return roosig::run("local", file, options, output);
-}
-
-roosig::Result roosig_local(const RooWorkspace &workspace, const roosig::Options &options = {}, const std::string &output = "")
-{
-   return roosig::run("local", workspace, options, output);
+   roosig::local(model, options, output);
 }

@@ -15,8 +15,8 @@ void use()
 {{
    const char *path = {path};
    TFile file(path);
-   auto local = roosig_local(*file.Get<RooWorkspace>("demo"), {{"--set", "m=125", "--seed", "1"}});
-   auto global = roosig_global(path, "m=110:150:21", {{"--seed", "1", "--jobs", "2"}}, "it's a result.root");
+   auto local = roosig::local(*file.Get<RooWorkspace>("demo"), {{"--set", "m=125", "--seed", "1"}});
+   auto global = roosig::global(path, "m=110:150:21", {{"--seed", "1", "--jobs", "2"}}, "it's a result.root");
    roosig_draw("it's a result.root", "drawn.png");
    try {{
       roosig_local("$(touch injected).root");

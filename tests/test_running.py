@@ -35,7 +35,8 @@ def run(model, **options):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path_factory.mktemp("dask")}
-    with LocalCluster(2, threads_per_worker=2, scheduler_kwargs={"allowed_failures": 0}, **options) as started:
+    scheduler = {"allowed_failures": 0, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(2, threads_per_worker=2, scheduler_kwargs=scheduler, **options) as started:
         yield started
 
 
@@ -238,10 +239,11 @@ def test_an_experiments_own_class(cli, tmp_path, request):
     expected = roosig.local_significance(b.bump(), toys=600, seed=1)
     assert found["q_obs"] == pytest.approx(expected.q_obs, abs=5e-3)
     assert found["p_value"] == pytest.approx(expected.p_value, rel=0.03)
-    pack = "import pickle, roosig; pickle.dump(roosig.load_model('own.root', pdf='custom', load_library='built/OwnPeak_cxx.so'), open('sent', 'wb'))"
+    model = "roosig.load_model('own.root', pdf='custom', load_library='built/OwnPeak_cxx.so')"
+    pack = f"import pickle, roosig; pickle.dump({model}, open('sent', 'wb'))"
     subprocess.run(["python", "-c", pack], cwd=tmp_path, check=True)
     # A worker with no shared file system sees neither the library nor the workspace.
     shutil.rmtree(built)
     (tmp_path / "own.root").unlink()
-    unpack = "import pickle, roosig; print(roosig.local_significance(pickle.load(open('sent', 'rb')), method='asymptotic').q_obs)"
+    unpack = "import pickle, roosig; print(roosig.local_significance(pickle.load(open('sent', 'rb')), toys=1).q_obs)"
     assert float(subprocess.check_output(["python", "-c", unpack], cwd=tmp_path)) == pytest.approx(found["q_obs"])

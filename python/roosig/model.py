@@ -80,7 +80,7 @@ class Model:
 
     def _own_libraries(self) -> list[str] | None:
         pdfs = (part.pdf for structure in self._structures.values() for part in structure.parts.values())
-        return libraries_of(node for pdf in pdfs for node in components(pdf))
+        return libraries_of((node for pdf in pdfs for node in components(pdf)), self.libraries)
 
     @property
     def is_portable(self) -> bool:
@@ -91,10 +91,10 @@ class Model:
         own = self._own_libraries()
         if own is None:
             raise InputError(
-                "the model uses a class that exists only in this process. "
-                "Compile it into a library for --load-library, or run with one job."
+                "workers cannot load a class that the model uses. "
+                "Name its library with --load-library, or run with one job."
             )
-        shipped = [Shipped.of(path) for path in dict.fromkeys([*self.libraries, *own])]
+        shipped = [Shipped.of(path) for path in own]
         return _unpack, ({key: self.sources[key] for key in self._structures}, self.series_names, self.options, shipped)
 
 

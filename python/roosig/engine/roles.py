@@ -66,13 +66,16 @@ def assign_shapes(likelihood: Likelihood, null: Array, signals: Array) -> None:
     """Find the parameters that only the signal has, and that move it too far for one fit to follow."""
     layout, shapes = likelihood.layout, []
     nuisances = layout.nuisances
-    for column in nuisances[~_has_effect(likelihood, layout.at_null(layout.start), nuisances)]:
+    # Stored values keep a spurious signal switched off; the fit says which background pdfs are in use.
+    quiet = layout.at_null(layout.start)
+    quiet[layout.envelopes] = null[layout.envelopes]
+    for column in nuisances[~_has_effect(likelihood, quiet, nuisances)]:
         low, high, held = shape_range(likelihood, null, column)
         bounded = np.isfinite(high - low)
         values = np.linspace(low, high, 7)[1:-1] if bounded else null[column] + layout.scale[column] * np.arange(-2, 3)
         for signal in signals:
             points = _varied(signal, np.full(len(values), column), values)
-            background = _channel_rates(likelihood, layout.at_null(signal[None]))
+            background = _channel_rates(likelihood, layout.at_null(points))
             excess = np.nan_to_num(
                 (_channel_rates(likelihood, points) - background) / np.sqrt(np.abs(background) + 1e-6)
             )

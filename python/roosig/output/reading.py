@@ -25,7 +25,7 @@ def _covariance(file: Any, grid: Grid, method: str) -> Covariance:
     factor = file["field/factor"].values().astype(float)
     if "field/toy_scans" not in file:
         return Covariance(grid, factor, method)
-    scans = file["field/toy_scans"].values().astype(float)
+    scans = np.ascontiguousarray(file["field/toy_scans"].values(), float)
     return Covariance(grid, factor, method, scans.mean(axis=0), scans.std(axis=0, ddof=1), scans)
 
 

@@ -24,16 +24,20 @@ def load_library(name: str) -> str:
     return str(path)
 
 
-def libraries_of(nodes: Iterable[Any]) -> list[str] | None:
-    """The libraries outside ROOT that define these objects; None if a class has no library."""
+def libraries_of(nodes: Iterable[Any], named: list[str]) -> list[str] | None:
+    """The libraries outside ROOT that define these objects; None if a class may have no library.
+
+    ROOT knows the library of a class only from a rootmap. Without one, those that the user named must do.
+    """
     own = Path(str(root().TROOT.GetLibDir())).resolve()
-    paths = []
+    paths = list(named)
     for name in sorted({node.ClassName() for node in nodes}):
         libraries = (root().TClass.GetClass(name).GetSharedLibs() or "").split()
         path = libraries and root().gSystem.DynamicPathName(libraries[0], True)
         if not path or Path(path).suffix not in (".so", ".dylib"):
-            return None
-        if Path(path).resolve().parent != own:
+            if not named:
+                return None
+        elif Path(path).resolve().parent != own:
             paths.append(str(path))
     return list(dict.fromkeys(paths))
 

@@ -39,7 +39,7 @@ def quiet() -> Iterator[None]:
     try:
         yield
     except root().std.exception as error:
-        raise InputError(f"ROOT cannot handle this model: {str(error).splitlines()[-1].strip()}") from error
+        raise InputError(f"ROOT cannot handle this model: {' '.join(str(error).split('=>')[-1].split())}") from error
     finally:
         guard.__destruct__()
 

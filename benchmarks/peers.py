@@ -1,0 +1,225 @@
+"""roosig's peers, each with the fastest settings that we found."""
+
+import json
+import time
+
+import numpy as np
+from models import b
+
+import roosig
+from roosig.analysis import Analysis
+from roosig.engine.layout import Hypothesis
+from roosig.grid import Grid
+from roosig.running.workers import computing
+from roosig.toys.planning import Planner
+from roosig.toys.statistic import dataset_of
+from roosig.workspace.session import by_name
+
+ROOT = b.ROOT
+ROOT.RooMsgService.instance().setGlobalKillBelow(ROOT.RooFit.FATAL)
+
+
+class Opened:
+    def __init__(self, path):
+        self.file = ROOT.TFile(str(path))
+        self.ws = next(key.ReadObj() for key in self.file.GetListOfKeys() if key.GetClassName() == "RooWorkspace")
+        found = roosig.inspect(path)
+        self.config, self.data = self.ws.obj(found.model_configs[0]), self.ws.data(found.data)
+        self.pdf, self.pois = self.config.GetPdf(), [self.ws.var(poi["name"]) for poi in found.pois]
+        self.measured = self.config.GetGlobalObservables() or ROOT.RooArgSet()
+
+
+class TunedLoop(Opened):
+    """One NLL reused through setData, warm starts, Minuit2 at strategy 0, no Hesse."""
+
+    def __init__(self, path, grid, null_moves=False, tolerance=1.0, first=None):
+        super().__init__(path)
+        self.data = first or self.data
+        self.points, self.null_moves = [grid.point(index) for index in range(grid.size)], null_moves
+        options, pdf = {"GlobalObservables": self.measured} if len(self.measured) else {}, self.pdf
+        if pdf.InheritsFrom("RooProdPdf") and pdf.pdfList()[0].InheritsFrom("RooSimultaneous"):
+            # RooFit's NLL of this product is wrong; with external constraints it is right.
+            pdf, *constraints = pdf.pdfList()
+            options["ExternalConstraints"] = self.external = b.arg_set(constraints)
+        self.nll = pdf.createNLL(self.data, GlobalObservablesSource="model", **options)
+        self.minimizers = []
+        for constant in (True, False):
+            self.hold(constant)
+            self.minimizers.append(minimizer := ROOT.RooMinimizer(self.nll))
+            minimizer.setPrintLevel(-1)
+            minimizer.setStrategy(0)
+            minimizer.setEps(tolerance)
+        self.floats_at_null = any(not v.isConstant() and v not in self.pois for v in self.nll.getVariables())
+
+    def hold(self, constant):
+        for poi in self.pois:
+            poi.setConstant(constant)
+            if constant:
+                poi.setVal(0)
+
+    def fit(self, constant):
+        self.hold(constant)
+        if self.floats_at_null or not constant:
+            self.minimizers[not constant].minimize("Minuit2", "Migrad")
+        return self.nll.getVal()
+
+    def scan(self, data, measured=()):
+        """Signed Z at each grid point."""
+        for name in measured:
+            self.ws.var(name).setVal(measured[name])
+        self.nll.setData(data, False)
+        self.nll.setValueDirty()
+        self.current, z, null = data, [], None
+        for point in self.points:
+            for name, value in point.items():
+                self.ws.var(name).setVal(value)
+            if null is None or self.null_moves:
+                null = self.fit(True)
+            z.append(np.sqrt(max(2 * (null - self.fit(False)), 0)) * (1 if self.pois[0].getVal() >= 0 else -1))
+        return np.array(z)
+
+
+def tuned_loop(path, scan, seconds=3.0, two_sided=False):
+    """Seconds a toy for the fits alone, and the median and largest difference in q from roosig on the same toys."""
+    grid = Grid.of(scan) if scan else Grid()
+    with computing():
+        planner = Planner(
+            Analysis.of(roosig.load_model(path), Hypothesis(grid=grid, two_sided=two_sided)).observed, 25.0, 1
+        )
+        pilot, likelihood = planner.pilot, planner.asimov.likelihood
+        first = dataset_of(likelihood, likelihood.observed(), 0).to_roofit()
+        loop = TunedLoop(path, grid, len(planner.anchors.nulls.points) > 1, first=first)
+        loop.scan(loop.data)
+        times, differences = [], []
+        for row in np.random.default_rng(0).permutation(len(pilot.best.q)):
+            toy = dataset_of(likelihood, pilot.batch, pilot.best.dataset[row])
+            data, began = toy.to_roofit(), time.perf_counter()
+            z = loop.scan(data, toy.global_observables)
+            times.append(time.perf_counter() - began)
+            differences.append(abs(np.abs(z).max() ** 2 - pilot.best.q[row]))
+            if sum(times) > seconds and len(times) >= 2:
+                break
+    return float(np.mean(times)), float(np.median(differences)), max(differences)
+
+
+def tuned_asimov(path, scan):
+    """Seconds for the Asimov covariance of a one-channel binned model, and that matrix."""
+    loop = TunedLoop(path, Grid.of(scan), tolerance=0.001)
+    loop.pois[0].setMin(-loop.pois[0].getMax())
+    loop.fit(True)
+    asimov = loop.pdf.generateBinned(loop.data.get(), ExpectedData=True)
+    fluctuated = []
+    for index in range(asimov.numEntries()):
+        fluctuated.append(data := ROOT.RooDataHist(asimov))
+        data.set(index, asimov.weight(index) + np.sqrt(asimov.weight(index)), 0.0)
+    began = time.perf_counter()
+    z = np.array([loop.scan(data) for data in fluctuated])
+    seconds = time.perf_counter() - began
+    z /= np.linalg.norm(z, axis=0)
+    return seconds, z.T @ z
+
+
+def _roostats(path):
+    opened = Opened(path)
+    ROOT.Math.MinimizerOptions.SetDefaultStrategy(0)
+    statistic = ROOT.RooStats.ProfileLikelihoodTestStat(opened.pdf)
+    statistic.SetOneSidedDiscovery(True)
+    statistic.SetReuseNLL(True)
+    statistic.SetStrategy(0)
+    statistic.SetPrintLevel(-1)
+    statistic.SetGlobalObservables(opened.measured)
+    opened.pois[0].setVal(0)
+    opened.config.SetSnapshot(b.arg_set(opened.pois))
+    return opened, statistic
+
+
+def frequentist_calculator(path, toys):
+    """Seconds a toy, q_obs, and the share of its toys with q > 1."""
+    opened, statistic = _roostats(path)
+    calculator = ROOT.RooStats.FrequentistCalculator(opened.data, opened.config, opened.config)
+    sampler = calculator.GetTestStatSampler()
+    sampler.SetTestStatistic(statistic)
+    sampler.SetGenerateBinned(True)
+    sampler.SetUseMultiGen(True)
+    times = []
+    for count in (2, 2, toys + 2):
+        calculator.SetToys(count, 0)
+        began = time.perf_counter()
+        result = calculator.GetHypoTest()
+        times.append(time.perf_counter() - began)
+    q = 2 * np.array(result.GetNullDistribution().GetSamplingDistribution())
+    return (times[2] - times[1]) / toys, 2 * result.GetTestStatisticData(), float(np.mean(q > 1))
+
+
+def importance_sampler(path, toys, z=5.0):
+    """Seconds a toy, and p at z with its relative error, from a density at the signal that gives z."""
+    opened, statistic = _roostats(path)
+    poi, observed = opened.pois[0], roosig.local_significance(path, method="asymptotic")
+    for name, value in observed.null_fit.items():
+        opened.ws.var(name).setVal(value)
+    parameters = b.arg_set(opened.ws.var(name) for name in observed.null_fit)
+    null, signal = ROOT.RooArgSet(), ROOT.RooArgSet()
+    parameters.snapshot(null)
+    poi.setVal(observed.best_fit[poi.GetName()] * z / observed.z)
+    parameters.snapshot(signal)
+    poi.setVal(0)
+    sampler = ROOT.RooStats.ToyMCImportanceSampler(statistic, toys)
+    observables = b.arg_set(opened.ws.arg(name) for name in by_name(opened.data.get()) if opened.ws.arg(name))
+    sampler.SetObservables(observables)
+    sampler.SetGlobalObservables(opened.measured)
+    sampler.SetParametersForTestStat(tested := opened.config.GetSnapshot())
+    sampler.SetGenerateBinned(True)
+    sampler.SetPdf(opened.pdf)
+    sampler.AddNullDensity(opened.pdf, null)
+    sampler.AddImportanceDensity(opened.pdf, signal)
+    sampler.SetApplyVeto(False)
+    sampler.SetEqualNumToysPerDensity()
+    began = time.perf_counter()
+    drawn = sampler.GetSamplingDistribution(null)
+    seconds = (time.perf_counter() - began) / toys
+    del tested
+    q, weights = 2 * np.array(drawn.GetSamplingDistribution()), np.array(drawn.GetSampleWeights())
+    # The toys from the null, which come first, never reach the tail.
+    terms = (weights * (q >= z**2))[len(q) // 2 :]
+    return seconds / (len(q) / toys), terms.mean(), terms.std() / terms.mean() / np.sqrt(len(terms)), len(q)
+
+
+def _pyhf_spec(path):
+    """A HistFactory workspace in pyhf's terms, by way of ROOT's HS3 export."""
+    opened = Opened(path)
+    document = json.loads(ROOT.RooJSONFactoryWSTool(opened.ws).exportJSONtoString())
+    channels, counts = [], {}
+    for channel in (entry for entry in document["distributions"] if entry["type"] == "histfactory_dist"):
+        name, samples = channel["name"].removeprefix("model_"), []
+        for sample in channel["samples"]:
+            modifiers = []
+            for modifier in sample["modifiers"]:
+                kind, data = modifier["type"], modifier.get("data")
+                if kind == "histosys":
+                    data = {f"{side}_data": data[side]["contents"] for side in ("hi", "lo")}
+                if kind == "staterror":
+                    modifier, data = {"name": f"stat_{name}"}, sample["data"]["errors"]
+                if modifier["name"] != "Lumi":
+                    modifiers.append({"name": modifier["name"], "type": kind, "data": data})
+            samples.append({"name": sample["name"], "data": sample["data"]["contents"], "modifiers": modifiers})
+        channels.append({"name": name, "samples": samples})
+        counts[name] = next(d["contents"] for d in document["data"] if d["name"] == f"{opened.data.GetName()}_{name}")
+    return {"channels": channels}, counts
+
+
+def pyhf_toys(path, toys):
+    """Seconds a toy with JAX gradients, and q_obs."""
+    import pyhf
+
+    pyhf.set_backend("jax", pyhf.optimize.scipy_optimizer(tolerance=1e-4))
+    spec, counts = _pyhf_spec(path)
+    model = pyhf.Model(spec, poi_name="mu")
+    data = [n for name in model.config.channels for n in counts[name]] + model.config.auxdata
+    bounds, fixed = model.config.suggested_bounds(), model.config.suggested_fixed()
+    null = pyhf.infer.mle.fixed_poi_fit(0.0, data, model)
+    q = float(pyhf.infer.test_statistics.q0(0.0, data, model, null.tolist(), bounds, fixed))
+    drawn = model.make_pdf(null).sample((toys,))
+    began = time.perf_counter()
+    for toy in drawn:
+        pyhf.infer.test_statistics.q0(0.0, toy, model, null.tolist(), bounds, fixed)
+    return (time.perf_counter() - began) / toys, q

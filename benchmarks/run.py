@@ -1,0 +1,221 @@
+"""Time roosig beside its peers on one core, check that they agree, and print the tables of docs/performance.md."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+import models
+import numpy as np
+import peers
+from scipy import stats
+
+import roosig
+
+MASSES = {"m": "105:155:101"}
+HEADLINE = [
+    ("diphoton", MASSES, 0.01),
+    ("histfactory_100", {}, 0.02),
+    ("highmass_unbinned", {"mX": "700:3000:47"}, 0.05),
+]
+OTHERS = [
+    ("counting", {}, False),
+    ("three_pois", {}, False),
+    ("two_sided", MASSES, True),
+    ("bins_1200", MASSES, False),
+    ("diphoton", {"m": "105:155:1000"}, False),
+    ("nuisances_1000", {}, False),
+    ("diphoton_33_categories", {}, False),
+]
+
+
+def ideal_toys(precision):
+    return 2300 * (0.05 / precision) ** 2
+
+
+def process(*words):
+    """Seconds, megabytes and output of a whole process."""
+    with tempfile.TemporaryFile("w+") as output:
+        began = time.perf_counter()
+        child = subprocess.Popen(list(map(str, words)), stdout=output, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode, seconds = status, time.perf_counter() - began
+        assert not status, words
+        output.seek(0)
+        return seconds, usage.ru_maxrss / 1024, output.read()
+
+
+def verb(path, scan):
+    return [
+        "global" if scan else "local",
+        path,
+        *(word for item in scan.items() for word in ("--scan", "=".join(item))),
+    ]
+
+
+def table(*columns):
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+
+
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def against_tuned_loop(path, scan, precision, two_sided=False):
+    words = [*verb(path, scan), "--z-local", 5, "--jobs", 1, "--seed", 1, "--precision", precision, "--json"]
+    seconds, _, output = process("roosig", *words, *["--two-sided"] * two_sided)
+    result = json.loads(output)
+    per_toy, typical, largest = peers.tuned_loop(path, scan, two_sided=two_sided)
+    assert typical < 0.02, f"the tuned loop disagrees on {path}: {typical}"
+    assert not result["n_failed"]
+    plain = (1 / result["p_value"] - 1) / precision**2
+    row(
+        Path(path).stem + "".join(f", {values.split(':')[2]} points" for values in scan.values()),
+        f"{precision:.0%}",
+        f"{seconds:.1f} s",
+        f"{result['n_toys']:,}",
+        f"{per_toy * 1e3:.3g} ms",
+        f"**{per_toy * ideal_toys(precision) / seconds:.0f}×**",
+        f"{per_toy * result['n_toys'] / seconds:.0f}×",
+        f"{plain / result['n_toys']:.1g}×",
+        f"{typical:.0e}, {largest:.0e}",
+    )
+
+
+def tuned_table(find, cases):
+    table(
+        "Work",
+        "Precision",
+        "roosig",
+        "Toys",
+        "Tuned loop, a toy",
+        "Speed-up†",
+        "Gain per toy",
+        "Gain from fewer toys†",
+        "Δq: median, largest",
+    )
+    for name, *case in cases:
+        against_tuned_loop(find(name), *case)
+
+
+def headline(find):
+    tuned_table(find, HEADLINE)
+
+
+def others(find):
+    tuned_table(find, [(name, scan, 0.05, two_sided) for name, scan, two_sided in OTHERS])
+
+
+def other_peers(find):
+    path = find("histfactory_100")
+    seconds, _, output = process(
+        "roosig", "local", path, "--z-local", 5, "--jobs", 1, "--seed", 1, "--precision", 0.02, "--json"
+    )
+    result, q = json.loads(output), roosig.local_significance(path, method="asymptotic").q_obs
+    plain = 1 / result["p_value"] / 0.02**2
+    table("Peer on histfactory_100, 2%", "A toy", "Toys needed†", "Gain per toy", "Gain from fewer toys†", "Agreement")
+
+    def peer(name, per_toy, needed, agreement):
+        gains = per_toy * result["n_toys"] / seconds, needed / result["n_toys"]
+        row(name, f"{per_toy * 1e3:.0f} ms", f"{needed:.2g}", f"{gains[0]:.0f}×", f"{gains[1]:.2g}×", agreement)
+
+    per_toy, their_q, share = peers.frequentist_calculator(path, 60)
+    assert abs(their_q - q) < 0.03, their_q
+    assert stats.binomtest(round(share * 62), 62, stats.norm.sf(1)).pvalue > 1e-3, share
+    peer("RooStats FrequentistCalculator", per_toy, plain, f"q_obs {their_q:.2f} against {q:.2f}")
+    per_toy, p, error, count = peers.importance_sampler(path, 300)
+    verdict = "" if abs(p - result["p_value"]) < 4 * error * p else " (disagrees)"
+    peer(
+        "RooStats ToyMCImportanceSampler",
+        per_toy,
+        count * (error / 0.02) ** 2,
+        f"p {p:.1e} ± {error:.0%} against {result['p_value']:.1e}{verdict}",
+    )
+    per_toy, their_q = peers.pyhf_toys(path, 15)
+    assert abs(their_q - q) < 0.05 * q, their_q
+    peer("pyhf with JAX", per_toy, plain, f"q_obs {their_q:.2f} against {q:.2f}")
+
+
+def timed(work):
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
+
+
+def covariance(find):
+    path = find("diphoton")
+    model, seconds, matrix = roosig.load_model(path), *peers.tuned_asimov(path, MASSES)
+    roosig.scan(model, MASSES)
+    table("Covariance of diphoton, 101 points", "Time", "Against the tuned loop", "Largest difference")
+    row("tuned loop, asimov", f"{seconds:.2f} s", "", "")
+    for method in ("asimov", "linear"):
+        found, own = min(
+            (timed(lambda m=method: roosig.field_covariance(model, MASSES, method=m, jobs=1)) for _ in range(3)),
+            key=lambda pair: pair[1],
+        )
+        assert np.abs(found.matrix - matrix).max() < 0.02
+        row(f"roosig, {method}", f"{own:.3f} s", f"{seconds / own:.0f}×", f"{np.abs(found.matrix - matrix).max():.4f}")
+    for z in (5, 8):
+        row(f"global p to 1% at Z = {z}", f"{timed(lambda z=z: roosig.conditioned_p(found, z))[1]:.3f} s", "", "")
+
+
+def interfaces(find):
+    path, scratch = find("diphoton"), find("three_pois").parent
+    model, macros = roosig.load_model(path), process("roosig", "macros")[2].strip()
+    roosig.scan(model, MASSES)
+    table("diphoton, 101 points, Z = 3", "Command line", "Python, ROOT loaded", "Macro")
+    for options in (
+        {"method": "toys"},
+        {"method": "plain-toys"},
+        {"method": "gp"},
+        {"method": "gp", "covariance": "linear"},
+        {"method": "gp", "covariance": "toys"},
+        {"method": "gross-vitells"},
+    ):
+        words = [word for name, value in (options | {"z-local": "3"}).items() for word in (f"--{name}", value)]
+        macro = f'{macros}/roosig_global.C("{path}", "m={MASSES["m"]}", {{{json.dumps(words)[1:-1]}}})'
+        python = timed(lambda options=options: roosig.global_significance(model, MASSES, z_local=3, **options))[1]
+        times = process("roosig", *verb(path, MASSES), *words)[0], python, process("root", "-l", "-b", "-q", macro)[0]
+        row(", ".join(options.values()), *(f"{seconds:.2f} s" for seconds in times))
+    table("Whole process", "Time", "Memory")
+    shards, million = [scratch / f"shard{index}.root" for index in range(4)], scratch / "million.root"
+    for index, shard in enumerate(shards):
+        roosig.local_significance(find("counting"), toys=10**6, seed=1, shard=(index, 4), output=shard)
+    grid = {"m": "105:155:100", "width": "1:5:100"}
+    for name, words in {
+        "`roosig --help`": ["roosig", "--help"],
+        "`import ROOT`, and its first use": ["python", "-c", "import ROOT; ROOT.gROOT.GetName()"],
+        "counting, 5%": ["roosig", "local", find("counting")],
+        "series of 21 HistFactory files, toys": ["roosig", *verb(find("series"), {"m": "30:70:21"})],
+        "100 × 100 grid, `gp` with `linear`": ["roosig", *verb(path, grid), "--method", "gp", "--covariance", "linear"],
+        "1,200 bins, `gp` with `asimov`": ["roosig", *verb(find("bins_1200"), MASSES), "--method", "gp"],
+        "merge a million toys": ["roosig", "merge", *shards, "-o", million],
+        "show a million toys": ["roosig", "show", million],
+        "plot a million toys": ["roosig", "plot", million],
+    }.items():
+        # A child's peak memory counts its parent's, so a small process starts it.
+        report = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+        seconds, _, output = process("python", "-S", "-c", report, *words)
+        row(name, f"{seconds:.2f} s", f"{int(output) / 1024:.0f} MB")
+
+
+PARTS = {part.__name__: part for part in (headline, other_peers, covariance, others, interfaces)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument(
+        "--models", nargs="*", default=[], help="folders whose NAME.root files replace the built models"
+    )
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for part in arguments.parts or PARTS:
+            PARTS[part](lambda name: models.find(name, arguments.models, folder))
+    print("\n† extrapolated")
