@@ -69,7 +69,7 @@ BUILDERS = {
     "diphoton_33_categories": categories,
     "bins_1200": lambda: b.bump(200_000, 800, 1200, 1.5),
     "nuisances_1000": lambda: templates(20, 47, 60),
-    "two_sided": lambda: b.bump(20_000, 250, 120, 1.5, mu="mu[0,-2000,2000]"),
+    "two_sided_scan": lambda: b.bump(20_000, 250, 120, 1.5, mu="mu[0,-2000,2000]"),
     "three_pois": lambda: b.counts_model(
         ["20+a", "30+b", "9+c"], [35, 48, 20], ["a[0,0,99]", "b[0,0,99]", "c[0,0,99]"], "a,b,c"
     ),

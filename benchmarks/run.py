@@ -29,12 +29,22 @@ HEADLINE = [
 OTHERS = [
     ("counting", {}, False),
     ("three_pois", {}, False),
-    ("two_sided", MASSES, True),
+    ("two_sided_scan", MASSES, True),
     ("bins_1200", MASSES, False),
     ("diphoton", {"m": "105:155:1000"}, False),
     ("nuisances_1000", {}, False),
     ("diphoton_33_categories", {}, False),
 ]
+
+
+FIRST_FIT = """
+import sys, ROOT
+file = ROOT.TFile(sys.argv[1])
+ws = file.Get("w")
+nll = ws.obj("ModelConfig").GetPdf().createNLL(ws.data("data"))
+nll.setData(ws.pdf("model").generate({ws["n"]}, 1))
+ROOT.RooMinimizer(nll).minimize("Minuit2")
+"""
 
 
 def ideal_toys(precision):
@@ -69,7 +79,8 @@ def row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def against_tuned_loop(path, scan, precision, two_sided=False):
+def against_tuned_loop(find, name, scan, precision, two_sided=False, with_start=False):
+    path = find(name)
     words = [*verb(path, scan), "--z-local", 5, "--jobs", 1, "--seed", 1, "--precision", precision, "--json"]
     seconds, _, output = process("roosig", *words, *["--two-sided"] * two_sided)
     result = json.loads(output)
@@ -77,14 +88,16 @@ def against_tuned_loop(path, scan, precision, two_sided=False):
     assert typical < 0.02, f"the tuned loop disagrees on {path}: {typical}"
     assert not result["n_failed"]
     plain = (1 / result["p_value"] - 1) / precision**2
+    # On a small model both sides spend their time starting ROOT.
+    start = process("python", "-c", FIRST_FIT, find("counting"))[0] if with_start else 0
     row(
         Path(path).stem + "".join(f", {values.split(':')[2]} points" for values in scan.values()),
         f"{precision:.0%}",
         f"{seconds:.1f} s",
         f"{result['n_toys']:,}",
-        f"{per_toy * 1e3:.3g} ms",
-        f"**{per_toy * ideal_toys(precision) / seconds:.0f}×**",
-        f"{per_toy * result['n_toys'] / seconds:.0f}×",
+        f"{per_toy * 1e3:.3g} ms" if per_toy < 1 else f"{per_toy:.3g} s",
+        f"**{(start + per_toy * ideal_toys(precision)) / seconds:.3g}×**",
+        f"{(start + per_toy * result['n_toys']) / seconds:.3g}×",
         f"{plain / result['n_toys']:.1g}×",
         f"{typical:.0e}, {largest:.0e}",
     )
@@ -102,8 +115,8 @@ def tuned_table(find, cases):
         "Gain from fewer toys†",
         "Δq: median, largest",
     )
-    for name, *case in cases:
-        against_tuned_loop(find(name), *case)
+    for case in cases:
+        against_tuned_loop(find, *case)
 
 
 def headline(find):
@@ -111,7 +124,7 @@ def headline(find):
 
 
 def others(find):
-    tuned_table(find, [(name, scan, 0.05, two_sided) for name, scan, two_sided in OTHERS])
+    tuned_table(find, [(name, scan, 0.05, two_sided, True) for name, scan, two_sided in OTHERS])
 
 
 def other_peers(find):
@@ -131,7 +144,7 @@ def other_peers(find):
     assert abs(their_q - q) < 0.03, their_q
     assert stats.binomtest(round(share * 62), 62, stats.norm.sf(1)).pvalue > 1e-3, share
     peer("RooStats FrequentistCalculator", per_toy, plain, f"q_obs {their_q:.2f} against {q:.2f}")
-    per_toy, p, error, count = peers.importance_sampler(path, 300)
+    per_toy, p, error, count = peers.importance_sampler(path, 2000)
     verdict = "" if abs(p - result["p_value"]) < 4 * error * p else " (disagrees)"
     peer(
         "RooStats ToyMCImportanceSampler",

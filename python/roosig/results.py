@@ -69,13 +69,16 @@ class Toys:
     @classmethod
     def blank(cls, seed: int, start: int, count: int) -> "Toys":
         return cls(
-            np.full(count, seed, np.int64),
-            np.arange(start, start + count, dtype=np.int64),
-            np.zeros(count, np.int32),
-            *np.zeros((3, count)),
-            np.ones(count, np.float32),
-            *np.zeros((2, count), bool),
-            np.zeros(count, np.int32),
+            seed=np.full(count, seed, np.int64),
+            index=np.arange(start, start + count, dtype=np.int64),
+            component=np.zeros(count, np.int32),
+            log_weight=np.zeros(count),
+            q=np.zeros(count),
+            q_quick=np.zeros(count),
+            fit_chance=np.ones(count, np.float32),
+            fitted=np.zeros(count, bool),
+            failed=np.zeros(count, bool),
+            grid_index=np.zeros(count, np.int32),
         )
 
     @classmethod

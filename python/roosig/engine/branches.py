@@ -136,7 +136,7 @@ def _turning_point(asimov: Asimov, rays: Rays, low: Array, high: Array, sign: Ar
 
 def _stretches(asimov: Asimov, rays: Rays, level: float) -> Rays:
     """Cut bent rays where the significance turns, and where the data take a new direction."""
-    pieces: list[tuple[int, float, float, float, bool]] = []
+    pieces: list[tuple[int, float, float, float]] = []
     turns: list[tuple[int, int, float, float, float]] = []
     ladders = []
     for index in range(len(rays)):
@@ -145,7 +145,7 @@ def _stretches(asimov: Asimov, rays: Rays, level: float) -> Rays:
         residuals = asimov.at(rays[np.full(len(t), index)], t)[1]
         z = np.linalg.norm(residuals, axis=1)
         rise = np.sign(np.round(np.diff(z), 6))
-        turns += [(index, k + 1, t[k], t[k + 2], rise[k]) for k in np.flatnonzero(rise[:-1] * rise[1:] < 0)]
+        turns += [(index, k + 1, t[k], t[k + 2], rise[k]) for k in np.flatnonzero(rise[:-1] * rise[1:] < 0).tolist()]
         start, cuts = 0, [0]
         for k in range(1, len(t)):
             turned = k + 1 < len(t) and rise[k - 1] != rise[k] and rise[k - 1] * rise[k] != 0
@@ -162,9 +162,9 @@ def _stretches(asimov: Asimov, rays: Rays, level: float) -> Rays:
         for a, b in pairwise(cuts):
             if np.isfinite(z[a]) or np.isfinite(z[b]):
                 near, far = (b, a) if z[b] < z[a] or np.isnan(z[a]) else (a, b)
-                pieces.append((index, t[near], t[far], min(rays.guess[index], abs(t[b] - t[a])), False))
-    index, near, far, guess, is_open = map(np.array, zip(*pieces, strict=True))
-    return rays[index].but(near=near, far=far, guess=guess, open=is_open)
+                pieces.append((index, t[near], t[far], min(rays.guess[index], abs(t[b] - t[a]))))
+    owner, starts, ends, guess = map(np.array, zip(*pieces, strict=True))
+    return rays[owner].but(near=starts, far=ends, guess=guess, open=np.zeros(len(owner), bool))
 
 
 def find_branches(asimov: Asimov, level: float) -> Rays:

@@ -71,7 +71,7 @@ class Fitter:
             better = inside.nll < fits.nll[rows] + 1e-3
             fits[rows[better]] = inside[better]
         loaded: dict[int, list[Array]] = {}
-        for row in np.flatnonzero(~fits.converged | (self.engine == "minuit")):
+        for row in np.flatnonzero(~fits.converged | (self.engine == "minuit")).tolist():
             if datasets[row] not in loaded:
                 loaded = {datasets[row]: batch.dataset(datasets[row])}
             self._minuit(likelihood, weights[row], loaded[datasets[row]], start[row], moving, scale[row], fits, row)

@@ -165,9 +165,8 @@ class Likelihood:
                 if (stuck := np.isnan(total).any(axis=1)).any():
                     # Next to a negative rate, step the other way.
                     back = np.where(np.isnan(total[stuck]), -1, 1) * steps[stuck][:, columns]
-                    log_rates[stuck], total[stuck] = self._differences(
-                        index, points[stuck], *(b[stuck] for b in base), columns, back
-                    )
+                    there = points[stuck], base[0][stuck], base[1][stuck]
+                    log_rates[stuck], total[stuck] = self._differences(index, *there, columns, back)
                 yield Slopes(term, rows, place[columns], log_rates, total)
 
     def _differences(

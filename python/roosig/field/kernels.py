@@ -13,7 +13,7 @@ from roosig.grid import Axes, Grid
 
 def _overlaps(grid: Grid, resolutions: list[Array], method: str) -> Covariance:
     check_matrix_size(grid)
-    factor = np.ones((1, 1))
+    factor: Array = np.ones((1, 1))
     for (name, values), sigma in zip(grid.axes.items(), resolutions, strict=True):
         if sigma.shape not in ((), values.shape) or not np.all((sigma > 0) & np.isfinite(sigma)):
             raise InputError(f"the resolution in {name} must be positive: one number, or one for each point.")

@@ -41,7 +41,9 @@ def _read(file: Any, path: Path) -> Result:
         raise InputError(
             f"{path} has format version {description['format_version']}; this roosig reads up to {FORMAT_VERSION}."
         )
-    plain = {name: tuple(value) if isinstance(value, list) else value for name, value in description["result"].items()}
+    plain: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in description["result"].items()
+    }
     grid = Grid({name: np.array(values) for name, values in description["axes"].items()})
     scan = None
     if "scan/points" in file:

@@ -14,7 +14,7 @@ def edges_around(centres: Array) -> Array:
     if len(centres) == 1:
         return np.array([centres[0] - 0.5, centres[0] + 0.5])
     middles = (centres[1:] + centres[:-1]) / 2
-    return np.r_[2 * centres[0] - middles[0], middles, 2 * centres[-1] - middles[-1]]
+    return np.hstack([2 * centres[0] - middles[0], middles, 2 * centres[-1] - middles[-1]])
 
 
 def largest_q(scan: Scan, dimensions: int) -> tuple[dict[str, Array], Array]:

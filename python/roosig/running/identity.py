@@ -18,7 +18,7 @@ def difference(one: Result, other: Result, keys: tuple[str, ...] = tuple(WHAT_DI
         if one.identity.get(key) != other.identity.get(key):
             return WHAT_DIFFERS[key]
     rates = [np.array(result.identity.get("rates", [])) for result in (one, other)]
-    if rates[0].shape != rates[1].shape or not np.allclose(*rates, rtol=1e-5, atol=1e-5):
+    if rates[0].shape != rates[1].shape or not np.allclose(rates[0], rates[1], rtol=1e-5, atol=1e-5):
         return "model"
     if "proposal" in keys:
         scales = one.identity["scales"]

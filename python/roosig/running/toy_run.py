@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import islice
+from typing import NoReturn
 
 import numpy as np
 from tqdm import tqdm
@@ -20,7 +21,7 @@ MIN_EFFECTIVE = 30
 MAX_FRUITLESS = 50_000
 
 
-def progress_bar(run: Run, unit: str) -> "tqdm[None]":
+def progress_bar(run: Run, unit: str) -> "tqdm[NoReturn]":
     """A bar on standard error; unless asked for, only in a terminal and once the work takes a while."""
     disable = None if run.progress is None else not run.progress
     return tqdm(unit=unit, unit_scale=True, leave=False, disable=disable, delay=0 if run.progress else 0.5)

@@ -96,7 +96,7 @@ class Pilot:
                 break
 
     def thinning(self, q: float) -> Thinning:
-        """Fit every toy that the quick statistic could put on the wrong side, and a share of the rest."""
+        """Fit the toys that the quick statistic is likely to put on the wrong side, and a share of the rest."""
         z = math.sqrt(q)
         near = np.argsort(np.abs(self.z - z))[: max(len(self.z) // 2, 1)]
         stretch = float(np.clip(np.median((self.z[near] + 1e-3) / (self.z_quick[near] + 1e-3)), 0.8, 1.25))
@@ -107,8 +107,8 @@ class Pilot:
         is_discrete = likelihood.size <= 4 and all(term.is_counted for term in likelihood.terms)
         if floor > 0.4 or is_discrete or self.search.fitter.engine == "minuit":
             return Thinning()
-        band = 1.2 * float(np.quantile(np.abs(residual[near]), 0.98)) + 0.003
-        return Thinning(z, band, max(floor, 0.01), stretch, int(np.clip(1e7 / self.cost, 256, 4096)))
+        band = float(np.sqrt(np.mean(residual[near] ** 2))) + 0.003
+        return Thinning(z, band, floor, stretch, int(np.clip(1e7 / self.cost, 256, 4096)))
 
     def fill_gaps(self, asimov: Asimov, components: Components, q: float) -> Components:
         """Add a component wherever a part of the tail would get few toys of large weight."""

@@ -14,6 +14,9 @@ from roosig.toys.mixture import Mixture
 from roosig.toys.statistic import Statistic, evaluate
 
 
+MIN_CHANCE = 0.01
+
+
 def toy_cost(likelihood: Likelihood) -> float:
     """A rough measure of the work of one fitted toy. Whole numbers make it the same on every machine."""
     layout = likelihood.layout
@@ -54,7 +57,7 @@ def stream(seed: int, *key: int) -> np.random.Generator:
 class Thinning:
     """Which toys are fitted exactly: the ``first`` ones, those within ``band`` of ``z``, and a ``floor`` of the rest.
 
-    ``stretch`` calibrates the quick significance.
+    The floor serves the p(q) curve, and sinks as the run grows. ``stretch`` calibrates the quick significance.
     """
 
     z: float = 0.0
@@ -66,7 +69,8 @@ class Thinning:
     def chance(self, z_quick: Array, start: int) -> Array:
         if start < self.first:
             return np.ones(len(z_quick))
-        return np.maximum(np.minimum((self.band / (np.abs(z_quick - self.z) + 1e-12)) ** 4, 1), self.floor)
+        floor = max(self.floor * min(self.first / max(start, 1), 1) ** 0.5, MIN_CHANCE)
+        return np.maximum(np.minimum((self.band / (np.abs(z_quick - self.z) + 1e-12)) ** 2, 1), floor)
 
 
 @dataclass(frozen=True, eq=False)

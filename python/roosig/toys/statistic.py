@@ -35,7 +35,7 @@ Statistic = Callable[[Dataset], float]
 
 
 def dataset_of(likelihood: Likelihood, batch: Batch, index: int) -> Dataset:
-    channels, measured, parts = {}, {}, []
+    channels, measured, parts = {}, dict[str, float](), []
     values: dict[str, Array] = {}
     for term, own in zip(likelihood.terms, batch.dataset(index), strict=True):
         part = term.factor.part

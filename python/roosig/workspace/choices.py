@@ -46,8 +46,7 @@ def _contents(workspace: Any, base_class: str) -> dict[str, Any]:
 
 
 def model_configs(workspace: Any) -> dict[str, Any]:
-    # Fetching by name ties each ModelConfig to this very workspace.
-    return {name: workspace.obj(name) for name in _contents(workspace, "RooStats::ModelConfig")}
+    return _contents(workspace, "RooStats::ModelConfig")
 
 
 def datasets(workspace: Any) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def detached(workspace: Any, choice: Choice, columns: set[str], notes: list[str]
         and not columns & variables(pdf).keys()
         and floating & variables(pdf).keys()
     }
-    found = {}
+    found: dict[str, Any] = {}
     for observable in sorted(choice.global_observables - covered):
         owners = {name: pdf for name, pdf in loose.items() if observable in variables(pdf)}
         if len(owners) > 1:

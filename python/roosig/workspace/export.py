@@ -19,10 +19,10 @@ def make_dataset(columns: Sequence[Any], table: Array) -> Any:
 def weighted_rows(part: Part, values: Array) -> Array:
     """A term's data as rows of observables and a weight."""
     if not part.bins:
-        return np.c_[values, np.ones(len(values))]
+        return np.column_stack([values, np.ones(len(values))])
     counts = np.zeros(len(part.bins.kept))
     counts[part.bins.kept] = values.ravel()
-    return np.c_[part.bins.all_centres, counts]
+    return np.column_stack([part.bins.all_centres, counts])
 
 
 def to_roofit(

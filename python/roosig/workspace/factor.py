@@ -172,8 +172,8 @@ class Factor:
 
     def gaussian_covariance(self) -> Array | None:
         """The covariance of the observables, if the term is a Gaussian in them whose width is fixed."""
-        found = [self._covariance(self.layout.part(self.name, member)) for member in range(len(self.layout.keys))]
-        return found[0] if all(one is not None and np.array_equal(one, found[0]) for one in found) else None
+        first, *rest = (self._covariance(self.layout.part(self.name, m)) for m in range(len(self.layout.keys)))
+        return first if first is not None and all(np.all(other == first) for other in rest) else None
 
     def _covariance(self, part: Part) -> Array | None:
         pdf, observables = part.pdf, list(part.observables)

@@ -122,7 +122,7 @@ def open_workspace(stored: Stored, name: str | None) -> Any:
         raise InputError(f"{stored.label} holds no RooWorkspace. It has: {held}.")
     if name is None and len(keys) > 1:
         raise InputError(f"{stored.label} holds several workspaces: {listing(keys)}. Choose with --workspace.")
-    workspace = keys[name or next(iter(keys))].ReadObj()
+    workspace = loops().read_workspace(keys[name or next(iter(keys))])
     if not workspace:
         raise InputError(f"{stored.label} is damaged: ROOT cannot read its workspace.")
     if not owned(workspace).components().size():

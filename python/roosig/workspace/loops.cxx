@@ -8,11 +8,13 @@
 #include <RooNumGenConfig.h>
 #include <RooRandom.h>
 #include <RooRealVar.h>
+#include <RooWorkspace.h>
+#include <RooWorkspaceHandle.h>
 #include <TBufferFile.h>
+#include <TKey.h>
 #include <TMemFile.h>
 #include <TProcessID.h>
 #include <TRandom.h>
-#include <RooWorkspace.h>
 
 #pragma cling optimize(2)
 
@@ -27,8 +29,6 @@ struct Quiet {
    RooAbsReal::ErrorLoggingMode logging = RooAbsReal::evalErrorLoggingMode();
    int ignored = gErrorIgnoreLevel;
    TBufferFile random{TBuffer::kWrite};
-   // A ModelConfig finds its workspace in these tables, which a second read of the file overwrites.
-   TList workspaces, tables;
 
    Quiet()
    {
@@ -36,24 +36,10 @@ struct Quiet {
       RooAbsReal::setEvalErrorLoggingMode(RooAbsReal::Ignore);
       gErrorIgnoreLevel = kFatal;
       RooRandom::randomGenerator()->Streamer(random);
-      TObjArray *all = TProcessID::GetPIDs();
-      for (int i = 0; i <= all->GetLast(); ++i) {
-         auto *table = static_cast<TProcessID *>(all->At(i));
-         TObjArray *objects = table ? table->GetObjects() : nullptr;
-         for (int k = 0; objects && k <= objects->GetLast(); ++k)
-            if (TObject *object = objects->At(k); object && object->InheritsFrom("RooWorkspace")) {
-               workspaces.Add(object);
-               tables.Add(table);
-            }
-      }
    }
 
    ~Quiet()
    {
-      for (int i = 0; i < workspaces.GetSize(); ++i)
-         static_cast<TProcessID *>(tables.At(i))->PutObjectWithID(workspaces.At(i));
-      workspaces.Clear("nodelete");
-      tables.Clear("nodelete");
       random.SetReadMode();
       random.SetBufferOffset(0);
       RooRandom::randomGenerator()->Streamer(random);
@@ -68,13 +54,41 @@ TFile *open(Address bytes, long size)
    return new TMemFile("roosig", (char *)bytes, size, "READ");
 }
 
+// A ModelConfig finds its workspace by an ID in a table that all reads of a file share.
+// This read takes a new ID, and leaves the old one with any copy that the caller has.
+RooWorkspace *read_workspace(TKey &key)
+{
+   TObjArray callers, *tables = TProcessID::GetPIDs();
+   for (int i = 0; i <= tables->GetLast(); ++i)
+      if (auto *table = static_cast<TProcessID *>(tables->At(i)); table && table->GetObjects())
+         callers.AddAtAndExpand(new TObjArray(*table->GetObjects()), i);
+   auto *workspace = static_cast<RooWorkspace *>(key.ReadObj());
+   if (workspace && workspace->TestBit(TObject::kIsReferenced)) {
+      const int id = workspace->GetUniqueID() & 0xffffff;
+      for (int i = 0; i <= tables->GetLast(); ++i) {
+         auto *table = static_cast<TProcessID *>(tables->At(i));
+         auto *before = static_cast<TObjArray *>(i <= callers.GetLast() ? callers.At(i) : nullptr);
+         if (table && table->GetObjectWithID(id) == workspace)
+            table->GetObjects()->AddAt(before && id <= before->GetLast() ? before->At(id) : nullptr, id);
+      }
+      workspace->ResetBit(TObject::kIsReferenced);
+      workspace->SetUniqueID(0);
+   }
+   callers.Delete();
+   return workspace;
+}
+
 // The datasets and other objects of a workspace, as a list that PyROOT walks without compiling anything.
-void contents(const RooWorkspace &workspace, TList &out)
+void contents(RooWorkspace &workspace, TList &out)
 {
    for (auto *data : workspace.allData())
       out.Add(data);
-   for (auto *object : workspace.allGenericObjects())
+   for (auto *object : workspace.allGenericObjects()) {
+      // Closing a file can cut a ModelConfig off from its workspace.
+      if (auto *handle = dynamic_cast<RooWorkspaceHandle *>(object))
+         handle->ReplaceWS(&workspace);
       out.Add(object);
+   }
 }
 
 void seed(unsigned long value)

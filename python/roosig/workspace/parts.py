@@ -33,8 +33,8 @@ def limits(variable: Any, range_name: str = "") -> tuple[float, float]:
 
 def in_region(region: Array, values: Array) -> Array:
     """Which rows of ``values`` lie in any of the boxes ``region[box, dimension, (low, high)]``."""
-    inside = (values[:, None] >= region[..., 0]) & (values[:, None] <= region[..., 1])
-    return np.asarray(inside.all(axis=2).any(axis=1))
+    inside: Array = (values[:, None] >= region[..., 0]) & (values[:, None] <= region[..., 1])
+    return np.asarray(np.any(np.all(inside, axis=2), axis=1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -132,7 +132,7 @@ class Reference:
         floating = {column: own[column] for column in moving if column in own}
         status, point = 0, start.copy()
         if floating:
-            for column in self._layout.free:
+            for column in range(len(self._layout.free)):
                 if column in own:
                     own[column].setConstant(column not in floating)
                     own[column].setError(scale[column])

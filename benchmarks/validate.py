@@ -1,0 +1,73 @@
+"""The long accuracy checks behind docs/validation.md."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import models
+import numpy as np
+import truths
+from models import b
+from random_models import pull
+
+import roosig
+
+
+def known_answers(folders, _):
+    """Each case of an expected.json: its arguments, q_obs, and p or the global p at some local Z."""
+    print("| Case | Δq_obs | True p | roosig, 2% | Pull | Toys for 5% |\n|---|---|---|---|---|---|")
+    for listing in (path for folder in folders if (path := Path(folder, "expected.json")).exists()):
+        for name, case in json.loads(listing.read_text()).items():
+            model, options = roosig.load_model(listing.with_name(f"{name}.root")), {"precision": 0.02, "seed": 1}
+            for z, (p, error) in case.get("p_global", {None: (case.get("p"), 0)}).items():
+                if z:
+                    scan = dict([case["args"].split()[1].split("=")])
+                    result = roosig.global_significance(model, scan, z_local=float(z), **options)
+                else:
+                    result = roosig.local_significance(model, two_sided="two-sided" in case["args"], **options)
+                shift = (result.scan.q.max() if z else result.q_obs) - case["q_obs"]
+                print(
+                    f"| {name}{f', Z = {z}' if z else ''} | {shift:.4f} | {p:.4g} | {result.p_value:.4g} "
+                    f"| {(result.p_value - p) / np.hypot(result.p_error, error):+.1f} "
+                    f"| {result.n_toys * (result.relative_error / 0.05) ** 2:,.0f} |"
+                )
+
+
+def scatter(folders, scratch):
+    """The scatter of p over 200 seeds, over its reported error."""
+    on_off, diphoton = roosig.load_model(b.on_off()), roosig.load_model(models.find("diphoton", folders, scratch))
+    scan, truth = {"m": "105:155:101"}, truths.exact_on_off(18, 9, 3.0)[1]
+    for name, run in {
+        f"on_off (true p {truth:.4g})": lambda seed: roosig.local_significance(on_off, seed=seed, jobs=1),
+        "diphoton": lambda seed: roosig.global_significance(diphoton, scan, z_local=5, seed=seed, jobs=1),
+        "diphoton, 2%, thinned fits": lambda seed: roosig.global_significance(
+            diphoton, scan, z_local=5, precision=0.02, seed=seed, jobs=1
+        ),
+    }.items():
+        p, error, toys = np.array([((r := run(seed)).p_value, r.p_error, r.n_toys) for seed in range(200)]).T
+        ratio = p.std(ddof=1) / np.sqrt(np.mean(error**2))
+        print(
+            f"{name}: mean p {p.mean():.4g} ± {p.std() / 200**0.5:.1g}, scatter / error {ratio:.2f}, at most {toys.max():.0f} toys",
+            flush=True,
+        )
+
+
+def random_models(*_):
+    pulls = np.array([pull(seed) for seed in range(500)])
+    worst = np.abs(pulls).argmax()
+    print(
+        f"500 counting models: mean pull {pulls.mean():+.3f}, width {pulls.std():.3f}, largest {pulls[worst]:+.2f} (seed {worst})"
+    )
+
+
+PARTS = {part.__name__: part for part in (known_answers, scatter, random_models)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--models", nargs="*", default=[], help="folders of reference workspaces")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in arguments.parts or PARTS:
+            PARTS[part](arguments.models, scratch)
