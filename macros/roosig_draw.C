@@ -19,7 +19,7 @@ void roosig_draw(const std::string &result, const std::string &picture = "")
    canvas->DivideSquare(histograms.size());
    for (std::size_t place = 0; place < histograms.size(); ++place) {
       canvas->cd(place + 1)->SetMargin(0.13, 0.13, 0.11, 0.1);
-      histograms[place]->DrawCopy(histograms[place]->GetOption())->SetStats(false);
+      histograms[place]->DrawCopy(histograms[place]->GetOption());
    }
    canvas->cd();
    if (!picture.empty())

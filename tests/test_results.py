@@ -84,6 +84,7 @@ def test_root_sees_titled_standard_objects(results, tmp_path):
     file = ROOT.TFile(str(path))
     for name in ("scan/significance", "toys/q_distribution", "curves/p_toys", "curves/trials_toys"):
         histogram = file.Get(name)
+        assert histogram.TestBit(ROOT.TH1.kNoStats)
         assert all((histogram.GetTitle(), histogram.GetXaxis().GetTitle(), histogram.GetYaxis().GetTitle()))
     assert file.Get("scan/significance").GetMaximum() == pytest.approx(np.sqrt(results["toys"].q_obs))
     assert file.Get("toys/toys").GetEntries() == 6000

@@ -313,7 +313,7 @@ def test_a_stored_poi_that_makes_the_likelihood_undefined():
 def test_snapshot_and_set():
     ws = b.counting(12, 3)
     ws.var("b").setVal(5)
-    ws.saveSnapshot("five", "b")
+    ws.saveSnapshot("five", b.args(ws, "b"), True)
     ws.var("b").setVal(3)
     assert q_of(ws, snapshot="five") == q_of(ws, {"b": 5}) == pytest.approx(single_count_q(12, 5))
     assert q_of(b.on_off(), {"b": 4}) == pytest.approx(single_count_q(18, 4))

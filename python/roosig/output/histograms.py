@@ -24,6 +24,13 @@ def _axis(name: str, label: str, edges: Array, bin_labels: Sequence[str] = ()) -
     return identify.to_TAxis(name, label, len(edges) - 1, edges[0], edges[-1], np.asarray(edges, ">f8"), fLabels=labels)
 
 
+def _without_statistics_box(histogram: Any) -> Any:
+    """Set TH1::kNoStats, for which uproot has no argument."""
+    serialize = histogram._serialize
+    histogram._serialize = lambda out, header, name, flags: serialize(out, header, name, flags | np.uint32(1 << 9))
+    return histogram
+
+
 def _statistics(values: Array, count: int) -> list[float]:
     return [float(values.size), *[0.0] * count]
 
@@ -80,6 +87,10 @@ def _headline(result: Result) -> Any:
 
 
 def histograms(result: Result) -> Iterator[tuple[str, Any]]:
+    return ((name, _without_statistics_box(histogram)) for name, histogram in _histograms(result))
+
+
+def _histograms(result: Result) -> Iterator[tuple[str, Any]]:
     yield "summary/headline", _headline(result)
     if result.scan:
         axes, q = largest_q(result.scan, 2)

@@ -107,7 +107,7 @@ class Pilot:
         is_discrete = likelihood.size <= 4 and all(term.is_counted for term in likelihood.terms)
         if floor > 0.4 or is_discrete or self.search.fitter.engine == "minuit":
             return Thinning()
-        band = float(np.sqrt(np.mean(residual[near] ** 2))) + 0.003
+        band = max(float(np.sqrt(np.mean(residual[near] ** 2))), 0.4 * float(np.abs(residual[near]).max())) + 0.003
         return Thinning(z, band, floor, stretch, int(np.clip(1e7 / self.cost, 256, 4096)))
 
     def fill_gaps(self, asimov: Asimov, components: Components, q: float) -> Components:

@@ -55,9 +55,10 @@ def stream(seed: int, *key: int) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class Thinning:
-    """Which toys are fitted exactly: the ``first`` ones, those within ``band`` of ``z``, and a ``floor`` of the rest.
+    """Which toys are fitted exactly, by their quick significance, which ``stretch`` calibrates.
 
-    The floor serves the p(q) curve, and sinks as the run grows. ``stretch`` calibrates the quick significance.
+    The ``first`` toys all are, as are those ``above`` a level or within ``band`` of ``z``. A ``floor``
+    of the rest serves the p(q) curve, and sinks as the run grows.
     """
 
     z: float = 0.0
@@ -65,12 +66,14 @@ class Thinning:
     floor: float = 1.0
     stretch: float = 1.0
     first: int = 0
+    above: float = np.inf
 
     def chance(self, z_quick: Array, start: int) -> Array:
         if start < self.first:
             return np.ones(len(z_quick))
         floor = max(self.floor * min(self.first / max(start, 1), 1) ** 0.5, MIN_CHANCE)
-        return np.maximum(np.minimum((self.band / (np.abs(z_quick - self.z) + 1e-12)) ** 2, 1), floor)
+        near = np.minimum((self.band / (np.abs(z_quick - self.z) + 1e-12)) ** 2, 1)
+        return np.where(z_quick > self.above, 1, np.maximum(near, floor))
 
 
 @dataclass(frozen=True, eq=False)

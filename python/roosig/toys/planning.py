@@ -48,7 +48,11 @@ class Planner:
         return Plan(self.pilot.search, mixture, self.seed, self.pilot.thinning(self.q))
 
     def plain(self) -> Plan:
-        return self.plan(Components.at(self.ensemble[None]))
+        plan = self.plan(Components.at(self.ensemble[None]))
+        # The tail of plain toys is so small that all of it can be fitted.
+        batch = plan.mixture.draw(len(self.pilot.batch), stream(self.seed, 4))[0]
+        above = float(np.quantile(self.anchors.rank(batch.weights).z.max(axis=1), 0.97))
+        return replace(plan, thinning=replace(plan.thinning, above=above))
 
     def automatic(self, notes: list[str], given: Points = (), only_given: bool = False) -> Plan:
         top = self.top
