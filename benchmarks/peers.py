@@ -4,9 +4,9 @@ import json
 import time
 
 import numpy as np
-from models import b
 
 import roosig
+from models import b
 from roosig.analysis import Analysis
 from roosig.engine.layout import Hypothesis
 from roosig.grid import Grid

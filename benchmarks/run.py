@@ -1,24 +1,18 @@
 """Time roosig beside its peers on one core, check that they agree, and print the tables of docs/performance.md."""
 
-import argparse
 import json
 import os
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-import models
 import numpy as np
-import peers
 from scipy import stats
 
+import peers
 import roosig
+from harness import main, process, row, table, timed
 
 MASSES = {"m": "105:155:101"}
 HEADLINE = [
@@ -51,32 +45,12 @@ def ideal_toys(precision):
     return 2300 * (0.05 / precision) ** 2
 
 
-def process(*words):
-    """Seconds, megabytes and output of a whole process."""
-    with tempfile.TemporaryFile("w+") as output:
-        began = time.perf_counter()
-        child = subprocess.Popen(list(map(str, words)), stdout=output, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode, seconds = status, time.perf_counter() - began
-        assert not status, words
-        output.seek(0)
-        return seconds, usage.ru_maxrss / 1024, output.read()
-
-
 def verb(path, scan):
     return [
         "global" if scan else "local",
         path,
         *(word for item in scan.items() for word in ("--scan", "=".join(item))),
     ]
-
-
-def table(*columns):
-    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-
-
-def row(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def against_tuned_loop(find, name, scan, precision, two_sided=False, with_start=False):
@@ -144,7 +118,7 @@ def other_peers(find):
     assert abs(their_q - q) < 0.03, their_q
     assert stats.binomtest(round(share * 62), 62, stats.norm.sf(1)).pvalue > 1e-3, share
     peer("RooStats FrequentistCalculator", per_toy, plain, f"q_obs {their_q:.2f} against {q:.2f}")
-    per_toy, p, error, count = peers.importance_sampler(path, 2000)
+    per_toy, p, error, count = peers.importance_sampler(path, 600)
     verdict = "" if abs(p - result["p_value"]) < 4 * error * p else " (disagrees)"
     peer(
         "RooStats ToyMCImportanceSampler",
@@ -155,11 +129,6 @@ def other_peers(find):
     per_toy, their_q = peers.pyhf_toys(path, 15)
     assert abs(their_q - q) < 0.05 * q, their_q
     peer("pyhf with JAX", per_toy, plain, f"q_obs {their_q:.2f} against {q:.2f}")
-
-
-def timed(work):
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
 
 
 def covariance(find):
@@ -213,22 +182,10 @@ def interfaces(find):
         "show a million toys": ["roosig", "show", million],
         "plot a million toys": ["roosig", "plot", million],
     }.items():
-        # A child's peak memory counts its parent's, so a small process starts it.
-        report = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-        seconds, _, output = process("python", "-S", "-c", report, *words)
-        row(name, f"{seconds:.2f} s", f"{int(output) / 1024:.0f} MB")
+        seconds, megabytes, _ = process(*words)
+        row(name, f"{seconds:.2f} s", f"{megabytes:.0f} MB")
 
-
-PARTS = {part.__name__: part for part in (headline, other_peers, covariance, others, interfaces)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument(
-        "--models", nargs="*", default=[], help="folders whose NAME.root files replace the built models"
-    )
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for part in arguments.parts or PARTS:
-            PARTS[part](lambda name: models.find(name, arguments.models, folder))
+    main(__doc__, [headline, other_peers, covariance, others, interfaces])
     print("\n† extrapolated")

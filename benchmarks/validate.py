@@ -1,23 +1,21 @@
 """The long accuracy checks behind docs/validation.md."""
 
-import argparse
 import json
-import tempfile
 from pathlib import Path
 
-import models
 import numpy as np
-import truths
-from models import b
-from random_models import pull
 
 import roosig
+import truths
+from models import b
+from harness import main, row, table
+from random_models import pull
 
 
-def known_answers(folders, _):
+def known_answers(find):
     """Each case of an expected.json: its arguments, q_obs, and p or the global p at some local Z."""
     print("| Case | Δq_obs | True p | roosig, 2% | Pull | Toys for 5% |\n|---|---|---|---|---|---|")
-    for listing in (path for folder in folders if (path := Path(folder, "expected.json")).exists()):
+    for listing in (path for folder in find.keywords["folders"] if (path := Path(folder, "expected.json")).exists()):
         for name, case in json.loads(listing.read_text()).items():
             model, options = roosig.load_model(listing.with_name(f"{name}.root")), {"precision": 0.02, "seed": 1}
             for z, (p, error) in case.get("p_global", {None: (case.get("p"), 0)}).items():
@@ -34,9 +32,9 @@ def known_answers(folders, _):
                 )
 
 
-def scatter(folders, scratch):
+def scatter(find):
     """The scatter of p over 200 seeds, over its reported error."""
-    on_off, diphoton = roosig.load_model(b.on_off()), roosig.load_model(models.find("diphoton", folders, scratch))
+    on_off, diphoton = roosig.load_model(b.on_off()), roosig.load_model(find("diphoton"))
     scan, truth = {"m": "105:155:101"}, truths.exact_on_off(18, 9, 3.0)[1]
     for name, run in {
         f"on_off (true p {truth:.4g})": lambda seed: roosig.local_significance(on_off, seed=seed, jobs=1),
@@ -53,7 +51,7 @@ def scatter(folders, scratch):
         )
 
 
-def random_models(*_):
+def random_models(_):
     pulls = np.array([pull(seed) for seed in range(500)])
     worst = np.abs(pulls).argmax()
     print(
@@ -61,13 +59,20 @@ def random_models(*_):
     )
 
 
-PARTS = {part.__name__: part for part in (known_answers, scatter, random_models)}
+def field_against_toys(find):
+    model, scan = roosig.load_model(find("highmass_unbinned")), {"mX": "700:3000:47"}
+    field = roosig.global_significance(model, scan, method="gp", seed=1)
+    table("Local Z", "`gp`", "`toys`", "toys / gp")
+    for z in (2, 3, 4, 5):
+        asymptotic = roosig.field_significance(field, z, seed=1).p_value
+        toys = roosig.global_significance(model, scan, z_local=z, precision=0.04, seed=1)
+        row(
+            str(z),
+            f"{asymptotic:.3g}",
+            f"{toys.p_value:.3g}",
+            f"{toys.p_value / asymptotic:.2f} ± {toys.p_error / asymptotic:.2f}",
+        )
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--models", nargs="*", default=[], help="folders of reference workspaces")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in arguments.parts or PARTS:
-            PARTS[part](arguments.models, scratch)
+    main(__doc__, [known_answers, scatter, random_models, field_against_toys])

@@ -46,6 +46,15 @@ def test_on_off(n, off, tau):
     assert_p(result, p)
 
 
+@pytest.mark.parametrize("tiny", [0, 1e-9, 3e-7, 1e-3])
+def test_a_bin_with_signal_and_almost_no_background(tiny):
+    q, p = truths.exact_counts(lambda mu: np.array([20, tiny]) + mu * np.array([5, 0.2]), (0, 100), [48, 0])
+    result = local(b.counts_model(["20+5*mu", f"{tiny}+0.2*mu"], [48, 0]))
+    assert result.q_obs == pytest.approx(q, abs=2e-3)
+    assert_p(result, p)
+    assert result.n_toys < 100_000
+
+
 def test_p_curve_follows_the_exact_one():
     curve = local(b.counting(160, 100), precision=0.01).curve
     n = np.arange(101, 400)

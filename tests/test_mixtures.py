@@ -115,6 +115,16 @@ def test_a_floating_mass_is_a_fine_scan(poi):
         local(ws, method="asymptotic")
 
 
+def test_a_mass_scale_uncertainty_wider_than_the_peak():
+    ws = b.bump_pdf(2000)
+    ws.factory("Gaussian::loose(x, expr::shifted('128+5*t', t[0,-5,5]), 1.5)")
+    ws.factory("PROD::scaled(SUM::main(mu*loose, nb*bkg), Gaussian::aux(g[0], t, 1))")
+    b.configure(b.add_histogram(ws, np.histogram(b.bump_events(2000, 60), 60, (100, 160))[0]), "scaled", globs="g")
+    weighted, plain = (local(ws, z_local=2.7, method=method, precision=0.04) for method in ("toys", "plain-toys"))
+    assert_p(weighted, plain.p_value, plain.p_error, within=0.2)
+    assert weighted.p_value > 2 * weighted.p_asymptotic
+
+
 def test_two_sided_scan_agrees_with_the_field():
     ws = b.bump(events=200_000, mu="mu[0,-5000,5000]")
     result = roosig.global_significance(ws, {"m": "110:150:21"}, two_sided=True, z_local=4.5, precision=0.02, seed=1)

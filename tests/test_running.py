@@ -150,6 +150,7 @@ def test_a_write_that_fails_keeps_the_old_file(demo, tmp_path):
     )
     assert (done.returncode, old.read_bytes()) == (2, b"earlier")
     assert "cannot write" in done.stderr
+    assert "Local significance" in done.stdout
     assert list(tmp_path.iterdir()) == [old]
 
 

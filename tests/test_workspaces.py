@@ -197,6 +197,39 @@ def test_fit_range_against_a_likelihood_summed_by_hand(bins, extended):
     assert_p(result, result.p_asymptotic, 0.1 * result.p_asymptotic, within=0.3)
 
 
+def test_fit_range_of_one_channel_among_several():
+    ws, _ = two_channels()
+    ws.var("x").setRange("window_peak", 110, 140)
+    x = b.bump_events(40, 12)
+    background, (signal,) = truths.bump_shapes(x[(x > 110) & (x < 140)], [128])
+    inside = (np.exp(-1.2) - np.exp(-0.3)) / np.expm1(-1.8)
+
+    def nll(mu, k):
+        events = mu + 40 * k * inside - np.log(mu * signal + 40 * k * background).sum()
+        return events + 0.5 * mu + 10 * k - 19 * np.log(0.5 * mu + 10 * k) + (k - 1) ** 2 / 0.08
+
+    truth = truths.profiled_q(nll, [5, 1], [(0, 100), (0.1, 3)])
+    assert q_of(ws, fit_range="window") == pytest.approx(truth, abs=5e-3)
+
+
+def test_three_unbinned_observables_are_fitted_event_by_event():
+    ws = b.workspace(
+        *(f"Gaussian::g{name}({name}[-9,9], mu[0.1,0,3], sigma[1,0.2,3])" for name in "xyz"), "PROD::shape(gx,gy,gz)"
+    )
+    ws.factory("SUM::model(n[20,0,200]*shape)")
+    values = np.random.default_rng(0).normal(0.5, 1, (3, 20))
+    result = roosig.local_significance(
+        b.configure(b.add_data(ws, dict(zip("xyz", values, strict=True)))), precision=0.1, seed=1, jobs=1
+    )
+    assert result.q_obs == pytest.approx(60 * np.log1p(values.mean() ** 2 / values.var()), abs=5e-3)
+    size = 3 * np.arange(2, 70)
+    assert_p(
+        result,
+        stats.poisson.pmf(size / 3, 20) @ stats.t.sf(np.sqrt((size - 1) * np.expm1(result.q_obs / size)), size - 1),
+        within=0.3,
+    )
+
+
 def test_a_range_left_on_the_pdf_is_ambiguous():
     ws = b.bump()
     full = q_of(ws)

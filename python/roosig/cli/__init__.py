@@ -13,6 +13,11 @@ from roosig.errors import InputError
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
+def _show_rescued(error: BaseException | None) -> None:
+    if result := getattr(error, "result", None):
+        click.echo(shown(result, "--json" in sys.argv))
+
+
 def main() -> None:
     # Starting BLAS threads costs more than they give on these small matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -32,11 +37,11 @@ def main() -> None:
         error.show()
         sys.exit(BAD_INPUT)
     except InputError as error:
+        _show_rescued(error)
         click.echo(f"roosig: {error}", err=True)
         sys.exit(BAD_INPUT)
     except click.Abort as abort:
-        if result := getattr(abort.__cause__, "result", None):
-            click.echo(shown(result, "--json" in sys.argv))
+        _show_rescued(abort.__cause__)
         path = getattr(abort.__cause__, "path", None)
         click.echo(
             "roosig: interrupted." + f" The toys so far are in {path}; the same command resumes." * bool(path), err=True

@@ -23,10 +23,14 @@ class Expansions:
     last, and then the log likelihood ratio to the reference point.
     """
 
-    def __init__(self, likelihood: Likelihood, reference: Array, points: Array, directions: Array) -> None:
+    def __init__(
+        self, likelihood: Likelihood, reference: Array, points: Array, directions: Array | None = None
+    ) -> None:
         layout, self.points = likelihood.layout, points
-        self.columns, self.directions = layout.background, directions
-        count, moving = len(self.columns) + 1, np.r_[layout.background, layout.strengths]
+        # A branch holds its shape parameters; a null, which has no direction, profiles them too.
+        self.columns = layout.nuisances if directions is None else layout.background
+        self.directions = directions = np.zeros_like(points) if directions is None else directions
+        count, moving = len(self.columns) + 1, np.r_[self.columns, layout.strengths]
         if len(points) * count * likelihood.size > MAX_ELEMENTS:
             raise InputError(
                 f"grid points x parameters x bins is over the limit of {MAX_ELEMENTS:,}. Scan fewer points."
@@ -100,7 +104,7 @@ class Anchors:
         t, points, residuals = asimov.reach(tiled, np.repeat(levels, len(rays)))
         likelihood, ensemble = asimov.likelihood, self.nulls.ensemble
         self.signal = Expansions(likelihood, ensemble, points, tiled.direction)
-        self.null = Expansions(likelihood, ensemble, self.nulls.points, np.zeros_like(self.nulls.points))
+        self.null = Expansions(likelihood, ensemble, self.nulls.points)
         self.residuals = residuals.astype(np.float32).reshape(len(levels), len(rays), -1)
         self.z = np.linalg.norm(self.residuals, axis=2)
         sharpness = np.where(self.signal.whiten[:, -1, -1] > 0, 1 / self.signal.whiten[:, -1, -1], 0)

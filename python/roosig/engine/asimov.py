@@ -1,5 +1,6 @@
 """Asimov datasets of the signal model, along rays that start at the null."""
 
+import copy
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -55,6 +56,14 @@ class Asimov:
         slopes = likelihood.jacobian(nulls.points, rates, self.columns, likelihood.layout.scale)[0]
         self._whiten = whitening(slopes, likelihood.variance(rates))
         self._score = self._whiten @ slopes
+        self._held = np.zeros(likelihood.size, bool)
+        self._null = likelihood.expected(likelihood.rates(nulls.ensemble[None]))[0]
+
+    def holding(self, nodes: Array) -> "Asimov":
+        """The same datasets, but with these nodes left as under the null."""
+        other = copy.copy(self)
+        other._held = nodes
+        return other
 
     def _apply(self, matrices: Array, null: Array, vectors: Array) -> Array:
         if len(matrices) == 1:
@@ -64,9 +73,10 @@ class Asimov:
     def expected(self, points: Array) -> Array:
         """The Asimov datasets; NaN where the model has none, or none that toys can be drawn from."""
         rates = self.likelihood.rates(points)
-        return np.where(
-            np.isfinite(self.likelihood.sampled_totals(rates))[:, None], self.likelihood.expected(rates), np.nan
-        )
+        expected = self.likelihood.expected(rates)
+        expected[:, self._held] = self._null[self._held]
+        expected[~np.isfinite(self.likelihood.sampled_totals(rates))] = np.nan
+        return expected
 
     def at(self, rays: Rays, t: Array, base: Array | None = None, shifts: int = 4) -> tuple[Array, Array]:
         """Return the points, and the residuals of their Asimov datasets from ``base``, the null's."""

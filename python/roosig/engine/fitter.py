@@ -104,6 +104,12 @@ class Fitter:
             fits.points[row], fits.nll[row] = point, nll
 
 
+def fitter_for(likelihood: Likelihood, engine: Engine) -> Fitter:
+    """The fast engine gives way where nodes cannot stand in for the events."""
+    is_exact = all(term.is_exact for _, term in likelihood.event_terms)
+    return Fitter(likelihood, "events" if engine == "fast" and not is_exact else engine)
+
+
 def _fit_behind_barrier(likelihood: Likelihood, weights: Array, start: Array, moving: Array, scale: Array) -> Fits:
     """Reach a minimum where a rate vanishes, by adding ever smaller counts to every node."""
     guarded = likelihood.mask([not isinstance(term, GaussianTerm) for term in likelihood.terms])

@@ -47,7 +47,10 @@ class Batch:
         return len(self.weights)
 
     def dataset(self, index: int) -> list[Array]:
-        return [values[ends[index] : ends[index + 1]] for values, ends in zip(self.values, self.ends, strict=True)]
+        return [self.term_values(place, index) for place in range(len(self.values))]
+
+    def term_values(self, place: int, index: int) -> Array:
+        return self.values[place][self.ends[place][index] : self.ends[place][index + 1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,25 +246,17 @@ class Likelihood:
         exact, dataset = copy.copy(self), batch.dataset(index)
         exact.terms, weights = list(self.terms), [batch.weights[index, rows] for rows in self.slices]
         for place, term in self.event_terms:
-            exact.terms[place] = term.with_events(dataset[place])
-            weights[place] = np.r_[np.zeros(term.size), np.ones(len(dataset[place]))]
-        del exact.slices
+            exact.terms[place], weights[place] = term.with_events(dataset[place])
+        exact.__dict__.pop("slices", None)
         return exact, np.concatenate(weights)
 
     def interpolation_error(self, batch: Batch, index: int, points: Array) -> Array:
         """What the NLL of a dataset at these points gains when its events replace the nodes."""
         error = np.zeros(len(points))
         for place, term in self.event_terms:
-            events = batch.values[place][batch.ends[place][index] : batch.ends[place][index + 1]]
-            exact = term.with_events(events)
-            for rows in chunks(len(points), exact.size):
-                rates, total = exact.rates(points[rows])
-                logs = np.log(rates)
-                error[rows] += (
-                    logs[:, : term.size] @ batch.weights[index, self.slices[place]]
-                    - logs[:, term.size :].sum(axis=1)
-                    + 0 * total
-                )
+            exact, weights = term.with_events(batch.term_values(place, index))
+            weights[: term.size] = -batch.weights[index, self.slices[place]]
+            error -= exact.log_sum(points, weights)
         return error
 
 

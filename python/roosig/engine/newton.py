@@ -9,7 +9,7 @@ from roosig.engine.likelihood import Likelihood, Rates
 
 # Converged: the step predicts a fall of the NLL below SETTLED, or below NEARLY and delivers it.
 SETTLED, NEARLY = 2e-6, 2e-3
-MAX_STEPS, MAX_SHRINKS = 50, 14
+FRESH_STEPS, MAX_STEPS, MAX_SHRINKS = 4, 50, 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +111,7 @@ def _descend(likelihood: Likelihood, weights: Array, points: Array, moving: Arra
     nll = likelihood.nll(weights, points, rates)
     converged, collisions = np.isfinite(nll) & (not len(moving)), np.zeros(len(points), int)
     last_step, last_gradient, last_prediction = np.zeros((3, len(points), len(moving)))
+    last_hessian = np.empty((len(points), len(moving), len(moving)))
     rows = np.flatnonzero(np.isfinite(nll) & ~converged)
     for iteration in range(MAX_STEPS):
         if not len(rows):
@@ -120,9 +121,15 @@ def _descend(likelihood: Likelihood, weights: Array, points: Array, moving: Arra
         )
         sound = np.isfinite(gradient).all(axis=1) & np.isfinite(plain).all(axis=(1, 2))
         rows, gradient, plain = rows[sound], gradient[sound], plain[sound]
+        if iteration > FRESH_STEPS and iteration % 12 and not patient:
+            # The squared slopes have proved a poor guide here, so keep what the steps have taught.
+            plain = last_hessian[rows]
+            last_prediction[rows] = (plain @ last_step[rows, :, None])[..., 0]
         hessian = plain
         if iteration > 1:
             hessian = _learn_curvature(plain, last_step[rows], gradient - last_gradient[rows], last_prediction[rows])
+        if iteration >= FRESH_STEPS:
+            last_hessian[rows] = hessian
         here = points[rows][:, moving]
         try:
             step, promised = _bounded_step(gradient, hessian, lower - here, upper - here)

@@ -9,7 +9,7 @@ from roosig.engine.anchors import Anchors
 from roosig.engine.asimov import Asimov
 from roosig.engine.branches import cover, find_branches
 from roosig.engine.check import agrees_with_roofit
-from roosig.engine.fitter import Engine, Fitter
+from roosig.engine.fitter import Engine, Fitter, fitter_for
 from roosig.engine.layout import Layout
 from roosig.engine.likelihood import Likelihood
 from roosig.engine.roles import assign_shapes, find_nulls, jittered
@@ -97,11 +97,11 @@ def make_anchors(likelihood: Likelihood, ensemble: Array, levels: Array) -> tupl
             return asimov, anchors
 
 
-def _survey(fitter: Fitter, start: Array) -> Anchors:
+def _survey(likelihood: Likelihood, engine: Engine, start: Array) -> Anchors:
     """Fit the null, learn what the parameters do, and anchor the signal model."""
-    likelihood, layout = fitter.likelihood, fitter.likelihood.layout
+    layout = likelihood.layout
     likelihood.refine(start[None])
-    null = _fit_null(fitter, start)
+    null = _fit_null(fitter_for(likelihood, engine), start)
     anchors = make_anchors(likelihood, null, np.array([SURVEY_LEVEL]))[1]
     signals = anchors.signal.points[anchors.z[0] > 1e-6]
     if len(signals):
@@ -131,10 +131,8 @@ def observe(likelihood: Likelihood, engine: Engine = "fast") -> Observed:
     start[free] = np.clip(
         start[free], (layout.lower + 0.01 * layout.scale)[free], (layout.upper - 0.01 * layout.scale)[free]
     )
-    anchors = _survey(Fitter(likelihood, engine), start)
-    if engine == "fast" and not all(term.is_exact for _, term in likelihood.event_terms):
-        engine = "events"
-    search, batch, first = Search(Fitter(likelihood, engine), anchors), likelihood.observed(), np.zeros(1, int)
+    anchors = _survey(likelihood, engine, start)
+    search, batch, first = Search(fitter_for(likelihood, engine), anchors), likelihood.observed(), np.zeros(1, int)
     found = search.run(batch, first, anchors.rank(batch.weights), verify_all=True)
     fits = found.winners(anchors.rays.grid_index[found.branch])
     if engine != "minuit" and not (fits.converged.all() and agrees_with_roofit(search, batch, first, fits)):

@@ -15,7 +15,8 @@ from roosig.arrays import Array, chunks
 from roosig.workspace.parts import in_region
 
 ORDER = {1: 8, 2: 5, 3: 3, 4: 2, 5: 2}
-MAX_NODES = 30_000
+# Three dimensions seldom get fine enough, and then the nodes serve only the proposal.
+MAX_NODES = {1: 30_000, 2: 30_000, 3: 6000, 4: 6000, 5: 6000}
 # The largest typical error that one slab of panels may add to an NLL.
 TOLERANCE = 5e-4
 

@@ -122,7 +122,7 @@ class Search:
         if len(rows := np.flatnonzero(~(fits.nll < nulls.nll + FIT_TOLERANCE / 2))):
             # The null is a point of the free fit, so a worse result is a false minimum.
             again = fits.points[rows]
-            shared = [*layout.background, *layout.strengths, *layout.envelopes]
+            shared = [*layout.free, *layout.envelopes]
             again[:, shared] = nulls.points[rows][:, shared]
             fits[rows] = self.fitter.fit(batch, own[rows], again, layout.free, starts[2][rows])
         q = 2 * (nulls.nll - fits.nll)

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 import scipy
 
-from roosig.arrays import Array
+from roosig.arrays import Array, chunks
 from roosig.engine.panels import MAX_NODES, ORDER, Panels
 from roosig.errors import InputError
 from roosig.workspace.factor import Factor
@@ -252,20 +252,24 @@ class EventTerm(Term):
                 blind_splits -= 1
                 for axis in range(len(panels.edges)):
                     panels = panels.split(axis)
-            if panels.size > MAX_NODES:
+            if panels.size > MAX_NODES[len(panels.edges)]:
                 self.is_exact = False
                 break
             self._use(panels)
         return self.panels is not before
 
-    def with_events(self, events: Array) -> "EventTerm":
-        """This term with the events as further nodes. The old nodes still guard against negative rates."""
-        term = copy.copy(self)
-        term.nodes, term.volume = (
-            np.ascontiguousarray(np.c_[self.panels.nodes, events.T]),
-            np.r_[self.volume, np.zeros(len(events))],
-        )
-        return term
+    def with_events(self, events: Array) -> tuple["EventTerm", Array]:
+        """This term with the events as further nodes, and their weights. Old nodes guard against negative rates."""
+        guards = slice(None, None, 1 if self.is_exact else -(-self.size // 100))
+        term, volume = copy.copy(self), self.volume[guards] * self.volume.sum() / self.volume[guards].sum()
+        term.nodes = np.ascontiguousarray(np.c_[self.panels.nodes[:, guards], events.T])
+        term.volume = np.r_[volume, np.zeros(len(events))]
+        return term, np.r_[np.zeros(len(volume)), np.ones(len(events))]
+
+    def log_sum(self, points: Array, weights: Array) -> Array:
+        """The weighted sum of the log rates at each point; NaN where a rate is negative."""
+        found = (self.rates(points[rows]) for rows in chunks(len(points), self.size))
+        return np.concatenate([np.where(np.isnan(total), np.nan, np.log(rates) @ weights) for rates, total in found])
 
     def weigh(self, values: Array, counts: Array) -> Array:
         return self.panels.weigh(values, counts)

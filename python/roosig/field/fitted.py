@@ -49,7 +49,7 @@ class Linearised:
         return cls(
             Fitter(likelihood, observed.fitter.engine),
             nulls,
-            Expansions(likelihood, ensemble, nulls.points, np.zeros_like(nulls.points)),
+            Expansions(likelihood, ensemble, nulls.points),
             Expansions(likelihood, ensemble, points, direction),
             likelihood.variance(likelihood.rates(ensemble[None]))[0],
         )

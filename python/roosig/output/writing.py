@@ -11,6 +11,7 @@ import numpy as np
 import uproot
 
 from roosig.arrays import Array
+from roosig.errors import InputError
 from roosig.output.files import replacing
 from roosig.output.histograms import histograms, matrix_histogram
 from roosig.results import Result
@@ -53,9 +54,24 @@ def _trees(result: Result) -> dict[str, dict[str, Array]]:
     return trees
 
 
+class NotSavedError(InputError):
+    """A result that could not be written. It travels with the error, so that it is not lost."""
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 def write_result(result: Result, path: str | os.PathLike[str]) -> None:
+    try:
+        _write(result, Path(path))
+    except InputError as error:
+        raise NotSavedError(str(error), result) from error
+
+
+def _write(result: Result, path: Path) -> None:
     # An open file keeps uproot from reading a colon in the name as a protocol or an object.
-    with replacing(Path(path)) as scratch, scratch.open("w+b") as handle, np.errstate(all="ignore"):
+    with replacing(path) as scratch, scratch.open("w+b") as handle, np.errstate(all="ignore"):
         with uproot.recreate(handle, compression=uproot.ZSTD(1)) as file:
             file["summary/roosig"] = json.dumps(_description(result), default=lambda value: value.item())
             for name, histogram in histograms(result):

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from roosig.errors import InputError
@@ -10,7 +11,8 @@ from roosig.results import Result, Toys
 from roosig.running.identity import WHAT_DIFFERS, difference
 from roosig.running.settings import Run
 
-INTERVAL = 3.0
+# Seconds between checkpoints, and at least this many times as long as writing one takes.
+INTERVAL, RESTS = 3.0, 40
 
 
 class Interrupted(KeyboardInterrupt):
@@ -59,8 +61,10 @@ class Checkpoints:
 
     def save_if_due(self, result: Callable[[], Result]) -> None:
         if self.partial and (began := time.monotonic()) > self._due:
-            result().save(self.partial)
-            self._due = time.monotonic() + max(INTERVAL, 40 * (time.monotonic() - began))
+            # A full disk may have room again by the end, and the last write reports it if not.
+            with suppress(InputError):
+                result().save(self.partial)
+            self._due = time.monotonic() + max(INTERVAL, RESTS * (time.monotonic() - began))
 
     def interrupt(self, result: Result) -> Interrupted:
         if not (self.output and self.partial and result.n_toys):

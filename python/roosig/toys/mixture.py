@@ -1,6 +1,6 @@
 """The distribution that toys are drawn from, and their weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -14,30 +14,37 @@ class Components:
     """Points of the model with their shares of the toys.
 
     A ``power`` above 1 pushes counts further from the null than the model itself can go. A power
-    of 0 stands for the point's very rates, as datasets that were simulated there need.
+    of 0 stands for the point's very rates, as datasets that were simulated there need. A component
+    that ``spares`` the nearly empty bins leaves them as under the null.
     """
 
     points: Array
     shares: Array
     powers: Array
+    spares: Array
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __getitem__(self, rows: Array | slice) -> "Components":
-        return Components(self.points[rows], self.shares[rows], self.powers[rows])
+        return Components(self.points[rows], self.shares[rows], self.powers[rows], self.spares[rows])
 
     def __add__(self, other: "Components") -> "Components":
-        return Components(
-            np.r_[self.points, other.points], np.r_[self.shares, other.shares], np.r_[self.powers, other.powers]
-        )
+        return Components(*(np.r_[getattr(self, field.name), getattr(other, field.name)] for field in fields(self)))
 
     def scaled(self, total: float) -> "Components":
-        return Components(self.points, self.shares * total / (self.shares.sum() or 1), self.powers)
+        return replace(self, shares=self.shares * total / (self.shares.sum() or 1))
 
     @classmethod
     def at(cls, points: Array, power: float = 1.0) -> "Components":
-        return cls(points, np.ones(len(points)), np.full(len(points), power))
+        return cls(points, np.ones(len(points)), np.full(len(points), power), np.zeros(len(points), bool))
+
+
+def nearly_empty(likelihood: Likelihood, null: Rates) -> Array:
+    """The bins in which a null toy seldom has any event."""
+    return np.asarray(
+        likelihood.mask([term.is_counted for term in likelihood.terms]) & (likelihood.expected(null)[0] < 0.03)
+    )
 
 
 def drawn_rates(likelihood: Likelihood, null: Rates, components: Components) -> Rates:
@@ -53,6 +60,7 @@ def drawn_rates(likelihood: Likelihood, null: Rates, components: Components) -> 
             rates.nodes[tilted, rows] = np.maximum(
                 pushed, np.minimum(base / 2, 0.3 * base / (term.expected(base) + 1e-300))
             )
+    rates.nodes[:] = np.where(components.spares[:, None] & nearly_empty(likelihood, null), null.nodes, rates.nodes)
     return rates
 
 
@@ -66,7 +74,11 @@ class Mixture:
         totals = likelihood.sampled_totals(rates)
         usable = np.isfinite(totals) & (components.shares > 0)
         self.components, self.rates = components[usable].scaled(1), rates[usable]
+        # Where nodes cannot stand in for the events, the weights come from the events themselves.
+        self._inexact = [(place, term) for place, term in likelihood.event_terms if not term.is_exact]
         self._ratios = np.log(self.rates.nodes / null.nodes)
+        for place, _ in self._inexact:
+            self._ratios[:, likelihood.slices[place]] = 0
         self._offsets = np.log(self.components.shares) - (totals[usable] - likelihood.sampled_totals(null))
 
     @property
@@ -96,11 +108,12 @@ class Mixture:
         """For each toy and component, the share times the density over the null's."""
         densities = batch.weights[rows] @ self._ratios.T
         densities += self._offsets
-        if not all(term.is_exact for _, term in self.likelihood.event_terms):
+        for place, term in self._inexact:
             points = np.r_[self.ensemble[None], self.components.points]
-            for place, index in enumerate(range(len(batch))[rows]):
-                error = self.likelihood.interpolation_error(batch, index, points)
-                densities[place] -= np.nan_to_num(error[1:] - error[0])
+            for row, index in enumerate(range(len(batch))[rows]):
+                exact, weights = term.with_events(batch.term_values(place, index))
+                logs = exact.log_sum(points, weights)
+                densities[row] += np.nan_to_num(logs[1:] - logs[0], nan=-1e300)
         return np.asarray(densities)
 
     def log_weights(self, batch: Batch) -> Array:

@@ -13,7 +13,6 @@ from roosig.running.workers import Crash
 from roosig.toys.mixture import Mixture
 from roosig.toys.statistic import Statistic, evaluate
 
-
 MIN_CHANCE = 0.01
 
 

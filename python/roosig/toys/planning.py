@@ -8,7 +8,7 @@ import numpy as np
 from roosig.arrays import log_sum_exp
 from roosig.engine.anchors import Anchors
 from roosig.engine.asimov import Asimov
-from roosig.engine.fitter import Fitter
+from roosig.engine.fitter import fitter_for
 from roosig.engine.observed import Observed, make_anchors
 from roosig.engine.search import Search
 from roosig.errors import InputError
@@ -18,11 +18,6 @@ from roosig.toys.pilot import Pilot, draw_checked
 from roosig.toys.plan import Plan, stream
 from roosig.toys.proposal import Points, components_at, levels_up_to, mixture_points, uncovered, with_defences
 from roosig.toys.statistic import Statistic, evaluate
-
-
-def _fitter(observed: Observed) -> Fitter:
-    exact = all(term.is_exact for _, term in observed.likelihood.event_terms)
-    return observed.fitter if exact or observed.fitter.engine != "fast" else replace(observed.fitter, engine="events")
 
 
 def _every_level(asimov: Asimov, anchors: Anchors) -> Components:
@@ -40,7 +35,7 @@ class Planner:
         self.asimov, self.anchors = make_anchors(observed.likelihood, observed.ensemble, levels_up_to(math.sqrt(q)))
         self.top = components_at(self.asimov, self.anchors, -1)
         broad = _every_level(self.asimov, self.anchors).scaled(0.3) + self.top.scaled(0.7)
-        search = Search(_fitter(observed), self.anchors)
+        search = Search(fitter_for(observed.likelihood, observed.fitter.engine), self.anchors)
         self.pilot = Pilot(search, Mixture(observed.likelihood, self.ensemble, broad), stream(seed, 1))
 
     def plan(self, components: Components) -> Plan:
@@ -104,7 +99,7 @@ def plan_for_statistic(
         importance = np.exp(log_weight - total - (log_weight - total).max())
         shares = np.sqrt(shares * (importance @ np.exp(mixed - total[:, None]))) + 1e-12
         shares /= shares.sum()
-    components = Components(components.points, 0.7 * shares + 0.3 * components.shares, components.powers)
+    components = replace(components, shares=0.7 * shares + 0.3 * components.shares)
     return Plan(
         Search(observed.fitter, anchors),
         Mixture(likelihood, ensemble, components, explorer.effort),

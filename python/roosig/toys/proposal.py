@@ -11,7 +11,7 @@ from roosig.engine.branches import cover
 from roosig.engine.layout import MEMBER
 from roosig.errors import InputError, listing, not_found
 from roosig.grid import number
-from roosig.toys.mixture import Components
+from roosig.toys.mixture import Components, nearly_empty
 from roosig.wilks import log_tail
 
 NULL_SHARE, LOWER_SHARE = 0.04, 0.08
@@ -44,7 +44,27 @@ def components_at(asimov: Asimov, anchors: Anchors, level: int) -> Components:
     order = np.argsort(-np.round(weight, 1), kind="stable")
     order = order[weight[order] > 1e-3]
     chosen = order[cover(residuals[order] * powers[order, None])]
-    return Components(points[chosen], np.maximum(weight[chosen], 0.1), powers[chosen])
+    components = Components(
+        points[chosen], np.maximum(weight[chosen], 0.1), powers[chosen], np.zeros(len(chosen), bool)
+    )
+    return components + _sparing(asimov, rays[chosen], residuals[chosen], target)
+
+
+def _sparing(asimov: Asimov, rays: Rays, residuals: Array, target: float) -> Components:
+    """Where nearly empty bins carry the significance, a second tail has an excess in the others alone."""
+    likelihood = asimov.likelihood
+    empty = nearly_empty(likelihood, likelihood.rates(asimov.nulls.ensemble[None]))
+    rays = rays[(residuals[:, empty] ** 2).sum(axis=1) > 0.2 * (residuals**2).sum(axis=1)]
+    if not len(rays):
+        return Components.at(rays.origin)
+    _, points, residuals = asimov.holding(empty).reach(rays, np.full(len(rays), target))
+    z = np.maximum(np.linalg.norm(residuals, axis=1), 1e-3)
+    # The signal that fails to appear in the empty bins counts against it.
+    unseen = (asimov.expected(points) - asimov.expected(rays.origin))[:, empty].sum(axis=1)
+    distance = (target**2 + z**2 + 2 * unseen) / (2 * z)
+    weight = np.exp(-(distance**2 - target**2) / 2)
+    components = Components(points, np.clip(10 * weight, 0.2, 1), distance / z, np.ones(len(z), bool))
+    return components[weight > 1e-3]
 
 
 def with_defences(asimov: Asimov, anchors: Anchors, top: Components, z: float) -> Components:

@@ -74,11 +74,13 @@ def find_edges(
             found = []
             for variable, column, along in zip(observables, columns, values.T, strict=True):
                 candidates = [pdf_edges(pdf, variable)] if stepped else []
-                if weighted and not stepped:
-                    candidates.append(_chained_edges(variable, along))
+                chained = _chained_edges(variable, along) if weighted else np.zeros(2)
+                if len(chained) > 2 and np.allclose(np.diff(chained), chained[1] - chained[0]):
+                    # Such rows can also lie on some centres of a finer stored binning.
+                    candidates.append(chained)
                 candidates += [_stored_edges(column), _stored_edges(variable)]
                 if weighted:
-                    candidates += [_even_edges(variable, along), _chained_edges(variable, along)]
+                    candidates += [chained, _even_edges(variable, along)]
                 found += [edges for edges in candidates if _on_centres(edges, variable, along)][:1]
             if len(found) == len(observables):
                 return tuple(found)
