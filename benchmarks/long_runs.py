@@ -27,9 +27,7 @@ def kills(find):
     cut = len(list(folder.glob(".out*.tmp")))
     resumed, whole = (json.loads(process("roosig", *words, *more)[2]) for more in (["-o", folder / "out.root"], []))
     assert resumed["p_value"] == whole["p_value"]
-    print(
-        f"{len(counts)} checkpoints read, up to {max(counts):,} toys; {cut} kills fell in a write; the same p after resuming"
-    )
+    print(f"{len(counts)} checkpoints of up to {max(counts):,} toys read; {cut} kills fell in a write; the same p")
 
 
 def two_cores(find):

@@ -38,7 +38,8 @@ def templates(channels, bins, systematics, mass=0.5, seed=0):
 def high_mass(events=10_000):
     """Unbinned, with a background that RooFit integrates numerically, and a spurious signal."""
     ws = b.workspace(
-        "EXPR::bkg('pow(1-pow(x/13000,1./3),a)*pow(x/13000,-1.7+c*log(x/13000))', x[500,5500], a[10,5,15], c[0.15,-1,1])",
+        "x[500,5500]",
+        "EXPR::bkg('pow(1-pow(x/13000,1./3),a)*pow(x/13000,-1.7+c*log(x/13000))', x, a[10,5,15], c[0.15,-1,1])",
         "Gaussian::sig(x, mX[1000], expr::width('0.1*mX*exp(0.05*t0)', mX, t0[0,-5,5]))",
         "expr::ns('mu*exp(0.1*t1+0.02*t2)+t3*1e6/mX/mX', mu[0,0,5000], t1[0,-5,5], t2[0,-5,5], t3[0,-5,5], mX)",
         f"SUM::main(ns*sig, nb[{events},1,1e7]*bkg)",

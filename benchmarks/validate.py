@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+import models
 import roosig
 import truths
-from models import b
 from harness import main, row, table
 from random_models import pull
 
@@ -34,7 +34,7 @@ def known_answers(find):
 
 def scatter(find):
     """The scatter of p over 200 seeds, over its reported error."""
-    on_off, diphoton = roosig.load_model(b.on_off()), roosig.load_model(find("diphoton"))
+    on_off, diphoton = roosig.load_model(models.b.on_off()), roosig.load_model(find("diphoton"))
     scan, truth = {"m": "105:155:101"}, truths.exact_on_off(18, 9, 3.0)[1]
     for name, run in {
         f"on_off (true p {truth:.4g})": lambda seed: roosig.local_significance(on_off, seed=seed, jobs=1),
@@ -46,7 +46,8 @@ def scatter(find):
         p, error, toys = np.array([((r := run(seed)).p_value, r.p_error, r.n_toys) for seed in range(200)]).T
         ratio = p.std(ddof=1) / np.sqrt(np.mean(error**2))
         print(
-            f"{name}: mean p {p.mean():.4g} ± {p.std() / 200**0.5:.1g}, scatter / error {ratio:.2f}, at most {toys.max():.0f} toys",
+            f"{name}: mean p {p.mean():.4g} ± {p.std() / 200**0.5:.1g}, "
+            f"scatter / error {ratio:.2f}, at most {toys.max():.0f} toys",
             flush=True,
         )
 
@@ -55,7 +56,8 @@ def random_models(_):
     pulls = np.array([pull(seed) for seed in range(500)])
     worst = np.abs(pulls).argmax()
     print(
-        f"500 counting models: mean pull {pulls.mean():+.3f}, width {pulls.std():.3f}, largest {pulls[worst]:+.2f} (seed {worst})"
+        f"500 counting models: mean pull {pulls.mean():+.3f}, width {pulls.std():.3f}, "
+        f"largest {pulls[worst]:+.2f} (seed {worst})"
     )
 
 

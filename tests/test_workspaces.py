@@ -213,21 +213,14 @@ def test_fit_range_of_one_channel_among_several():
 
 
 def test_three_unbinned_observables_are_fitted_event_by_event():
-    ws = b.workspace(
-        *(f"Gaussian::g{name}({name}[-9,9], mu[0.1,0,3], sigma[1,0.2,3])" for name in "xyz"), "PROD::shape(gx,gy,gz)"
-    )
+    ws = b.workspace(*(f"Gaussian::g{name}({name}[-9,9], mu[0.1,0,3], 1)" for name in "xyz"), "PROD::shape(gx,gy,gz)")
     ws.factory("SUM::model(n[20,0,200]*shape)")
     values = np.random.default_rng(0).normal(0.5, 1, (3, 20))
     result = roosig.local_significance(
         b.configure(b.add_data(ws, dict(zip("xyz", values, strict=True)))), precision=0.1, seed=1, jobs=1
     )
-    assert result.q_obs == pytest.approx(60 * np.log1p(values.mean() ** 2 / values.var()), abs=5e-3)
-    size = 3 * np.arange(2, 70)
-    assert_p(
-        result,
-        stats.poisson.pmf(size / 3, 20) @ stats.t.sf(np.sqrt((size - 1) * np.expm1(result.q_obs / size)), size - 1),
-        within=0.3,
-    )
+    assert (result.engine, result.q_obs) == ("events", pytest.approx(60 * values.mean() ** 2, abs=5e-3))
+    assert_p(result, stats.norm.sf(np.sqrt(60) * values.mean()), within=0.3)
 
 
 def test_a_range_left_on_the_pdf_is_ambiguous():

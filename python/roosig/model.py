@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,21 +49,15 @@ class Model:
         self.options = options
         self._structures: dict[Key, Structure] = {}
         self.libraries = list(map(load_library, libraries))
+        self.paths = [*(source for source in self.sources.values() if isinstance(source, Path)), *self.libraries]
 
     @property
     def is_series(self) -> bool:
         return () not in self.sources
 
-    @cached_property
-    def paths(self) -> list[Path]:
-        """The files that the model reads."""
-        files = (source for source in self.sources.values() if isinstance(source, Path))
-        return [*files, *map(Path, self.libraries)]
-
     def structure(self, key: Key = ()) -> Structure:
         if key not in self._structures:
             source = self.sources[key]
-            self.paths  # noqa: B018  Listed before their content takes their place.
             with quiet():
                 if isinstance(source, Path):
                     source = self.sources[key] = Stored.read(source)

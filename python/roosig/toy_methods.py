@@ -12,6 +12,7 @@ from roosig.analysis import Analysis
 from roosig.errors import InputError
 from roosig.field.fitted import Linearised, is_one_field
 from roosig.field.significance import field_curve
+from roosig.field.tail import conditioned_p
 from roosig.results import Result
 from roosig.running.checkpoints import Checkpoints
 from roosig.running.settings import MAX_TOYS, Run
@@ -61,10 +62,9 @@ def _with_field_beside(base: Result, analysis: Analysis) -> Result:
     z, covariance = math.sqrt(base.q_obs), Linearised.of(analysis.observed).covariance()
     if not covariance.factor.any():
         return base
-    curve = field_curve(
-        covariance, z, base.wilks_weights == wilks.TWO_SIDED, int(np.clip(4e5 / covariance.grid.size, 500, 4000)), 0
-    )
-    log_p = float(curve.log_p[np.abs(curve.q - base.q_obs).argmin()]) if z else 0.0
+    two_sided = base.wilks_weights == wilks.TWO_SIDED
+    curve = field_curve(covariance, z, two_sided, int(np.clip(2e5 / covariance.grid.size, 500, 2000)), 0)
+    log_p = conditioned_p(covariance, z, two_sided=two_sided, precision=0.02, seed=0).log_p if z else 0.0
     return replace(base, log_p_asymptotic=log_p, curves={"gp": curve})
 
 

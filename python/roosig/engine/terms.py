@@ -262,9 +262,13 @@ class EventTerm(Term):
         """This term with the events as further nodes, and their weights. Old nodes guard against negative rates."""
         guards = slice(None, None, 1 if self.is_exact else -(-self.size // 100))
         term, volume = copy.copy(self), self.volume[guards] * self.volume.sum() / self.volume[guards].sum()
-        term.nodes = np.ascontiguousarray(np.c_[self.panels.nodes[:, guards], events.T])
-        term.volume = np.r_[volume, np.zeros(len(events))]
-        return term, np.r_[np.zeros(len(volume)), np.ones(len(events))]
+        # RooFit keeps buffers of every length that it has seen, so lengths are rounded up to a few.
+        spare = -len(events) % max(1 << len(events).bit_length() >> 4, 16)
+        term.nodes = np.ascontiguousarray(
+            np.c_[self.panels.nodes[:, guards], events.T, self.panels.nodes[:, [0] * spare]]
+        )
+        term.volume = np.r_[volume, np.zeros(len(events) + spare)]
+        return term, np.r_[np.zeros(len(volume)), np.ones(len(events)), np.zeros(spare)]
 
     def log_sum(self, points: Array, weights: Array) -> Array:
         """The weighted sum of the log rates at each point; NaN where a rate is negative."""

@@ -65,7 +65,8 @@ class Pilot:
     def __init__(self, search: Search, explorer: Mixture, rng: np.random.Generator) -> None:
         likelihood = explorer.likelihood
         self.cost = toy_cost(likelihood)
-        self.explorer, self.batch = draw_checked(explorer, int(np.clip(8e5 / self.cost, 96, 1024)), rng)
+        size = int(np.clip(8e5 / self.cost, 96, 1024 if search.fitter.engine == "fast" else 96))
+        self.explorer, self.batch = draw_checked(explorer, size, rng)
         self.log_weight = self.explorer.log_weights(self.batch)
         self.ranking = search.anchors.rank(self.batch.weights)
         self.search = search
