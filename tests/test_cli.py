@@ -91,6 +91,7 @@ def test_messages_name_the_cause(demo, arguments, message):
     ("damage", "message"),
     [
         (lambda whole: whole[: len(whole) // 2], "truncated"),
+        (lambda whole: whole[:37] + b"\xff" * 8 + whole[45:], "damaged"),
         (lambda whole: b"", "neither a ROOT file"),
         (lambda whole: b"x,y\n1,2\n", "neither a ROOT file"),
         (lambda whole: b'{"a": 1}', "not HS3"),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roosig.arrays import Array
+from roosig.arrays import Array, chunks
 from roosig.results import Curve, Result, Toys
 
 # Values of q this close are tied, as far as fits can tell.
@@ -38,8 +38,9 @@ class Tally:
 
     @classmethod
     def of(cls, toys: Toys, start: float) -> "Tally":
-        quick, exact = shares(toys)
-        passing = quick * (toys.q_quick >= start) + exact * (toys.q >= start)
+        passing = (toys.q_quick >= start).astype(float)
+        slips = np.flatnonzero(passing != (toys.q >= start))
+        passing[slips] += shares(toys[slips])[1] * (1 - 2 * passing[slips])
         log_weight, passing = toys.log_weight[passing != 0], passing[passing != 0]
         if not len(passing):
             return cls(len(toys))
@@ -69,9 +70,8 @@ class Tally:
         return math.sqrt(max(1 / self.effective - 1 / self.count, self.count**-2)) if self.effective else math.inf
 
 
-def curve(toys: Toys, thresholds: Array, is_own: bool) -> Curve:
-    """p at every threshold, in one pass over the toys."""
-    starts = tail_start(thresholds, is_own)
+def _tallies(toys: Toys, starts: Array) -> list[Tally]:
+    """The tally at each of some rising thresholds, in one pass over the toys."""
     quick, exact = shares(toys)
     # A toy passes the thresholds below `high` with one share of its weight, and those below `low` whole.
     by_quick, by_exact = (np.searchsorted(starts, q, side="right") for q in (toys.q_quick, toys.q))
@@ -88,7 +88,13 @@ def curve(toys: Toys, thresholds: Array, is_own: bool) -> Curve:
     tallies = [Tally(len(toys))]
     for unit, total, square in zip(units[:0:-1], totals[:0:-1], squares[:0:-1], strict=True):
         tallies.append(tallies[-1] + Tally(0, unit, total, square))
-    log_p, error = np.array([(tally.log_p, tally.relative_error) for tally in tallies[:0:-1]]).T
+    return tallies[:0:-1]
+
+
+def curve(toys: Toys, thresholds: Array, is_own: bool) -> Curve:
+    pieces = (_tallies(toys[rows], tail_start(thresholds, is_own)) for rows in chunks(len(toys), 1, 5e4))
+    tallies = [sum(column, Tally()) for column in zip(*pieces, strict=True)]
+    log_p, error = np.array([(tally.log_p, tally.relative_error) for tally in tallies]).T
     certain = (thresholds <= 0) & (not is_own)
     return Curve(thresholds, np.where(certain, 0, log_p), np.where(certain | np.isinf(error), 0, error))
 

@@ -41,11 +41,15 @@ class Stored:
             return cls(f"workspace {workspace.GetName()}", path.read_bytes())
 
 
-def _check_length(stored: Stored) -> None:
-    header = stored.content[:20].ljust(20, b"\x7f")
+def _check_header(stored: Stored) -> None:
+    """ROOT follows the offsets in a file's header without looking where they lead."""
+    header, size = stored.content[:64].ljust(64, b"\x7f"), len(stored.content)
     (version,) = struct.unpack_from(">i", header, 4)
-    (end,) = struct.unpack_from(">q" if version > 1_000_000 else ">i", header, 12)
-    if len(stored.content) < end:
+    layout = ">iqqiii5xqi" if version > 1_000_000 else ">iiiiii5xii"
+    _, end, *others = struct.unpack_from(layout, header, 8)
+    if size >= end and not all(0 <= offset <= size for offset in others):
+        raise InputError(f"{stored.label} is damaged: its header points outside the file.")
+    if size < end:
         raise InputError(f"{stored.label} is truncated: it ends after {len(stored.content):,} bytes. Copy it again.")
 
 
@@ -77,7 +81,7 @@ def _check_classes(file: Any, label: str) -> None:
 def open_file(stored: Stored) -> Any:
     if not stored.content.startswith(b"root"):
         raise InputError(f"{stored.label} is not a ROOT file.")
-    _check_length(stored)
+    _check_header(stored)
     file = owned(loops().open(np.frombuffer(stored.content, np.uint8).ctypes.data, len(stored.content)))
     if file.IsZombie():
         raise InputError(f"{stored.label} is damaged: ROOT cannot open it.")
