@@ -31,7 +31,7 @@ def kills(find):
 
 
 def two_cores(find):
-    words = ["roosig", "global", find("diphoton"), *SCAN, "--toys", 4_500_000, "--jobs"]
+    words = ["roosig", "global", find("diphoton"), *SCAN, "--toys", 5_600_000, "--jobs"]
     (one, _, alone), (two, _, spread) = process(*words, 1), process(*words, 2)
     assert alone == spread
     print(f"one job {one:.1f} s, two jobs {two:.1f} s: {one / two:.2f} times the speed")

@@ -92,6 +92,7 @@ def test_messages_name_the_cause(demo, arguments, message):
     [
         (lambda whole: whole[: len(whole) // 2], "truncated"),
         (lambda whole: whole[:37] + b"\xff" * 8 + whole[45:], "damaged"),
+        (lambda whole: b'{"distributions": [], "data": [{"contents": [1, null]}]}', "data/0/contents/1 is null"),
         (lambda whole: b"", "neither a ROOT file"),
         (lambda whole: b"x,y\n1,2\n", "neither a ROOT file"),
         (lambda whole: b'{"a": 1}', "not HS3"),

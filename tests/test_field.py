@@ -97,6 +97,13 @@ def test_covariance_projects_out_the_nuisance_parameters(method, bins, events):
     assert roosig.field_covariance(model, SCAN, method=method).matrix == pytest.approx(truth, abs=5e-3)
 
 
+@pytest.mark.parametrize("method", ["asimov", "linear"])
+def test_a_point_without_signal_adds_no_trials(method):
+    model = roosig.load_model(b.bump(), ranges={"m": (0, 5000)})
+    result = roosig.global_significance(model, {"m": [128, 1000]}, method="gp", covariance=method, z_local=4)
+    assert result.trials_factor == pytest.approx(1)
+
+
 def correlated_yields():
     """Three counts, each a search of its own, whose backgrounds share two correlated constraints."""
     ws = b.workspace("mu[0,0,5000]", "m[0,0,2]", "t1[0,-9,9]", "t2[0,-9,9]", "g1[0,-30,30]", "g2[0,-30,30]")

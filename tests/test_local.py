@@ -46,6 +46,20 @@ def test_on_off(n, off, tau):
     assert_p(result, p)
 
 
+@pytest.mark.parametrize(("n", "off"), [(400, 120), (240, 3)])
+def test_huge_excess_over_a_measured_background(n, off):
+    counts = np.indices((900, 900)).reshape(2, -1)
+    log_probability = stats.poisson.logpmf(counts.T, np.array([1, 3]) * (n + off) / 4).sum(axis=1)
+    truth = special.logsumexp(log_probability[truths.on_off_q(*counts, 3.0) >= truths.on_off_q(n, off, 3.0) - 1e-6])
+    result = local(roosig.load_model(b.on_off(n, off), ranges={"mu": (0, 900)}), precision=0.03)
+    assert result.log_p == pytest.approx(truth, abs=0.12)
+
+
+def test_a_q_that_no_toy_reaches_is_refused():
+    with pytest.raises(roosig.InputError, match="may not allow"):
+        local(b.counting(5, 3, top=6), z_local=6)
+
+
 @pytest.mark.parametrize("tiny", [0, 1e-9, 3e-7, 1e-3])
 def test_a_bin_with_signal_and_almost_no_background(tiny):
     q, p = truths.exact_counts(lambda mu: np.array([20, tiny]) + mu * np.array([5, 0.2]), (0, 100), [48, 0])
@@ -79,6 +93,7 @@ def test_no_toy_in_the_tail_gives_a_bound():
 def test_narrow_poi_range_is_a_bound_of_the_fit():
     q, p = truths.exact_counts(lambda mu: 20 + mu, (0, 8), [48])
     result = local(b.counting(48, 20, "mu[1,0,8]"))
+    assert "end of its range" in result.notes[0]
     assert result.q_obs == pytest.approx(q, abs=2e-3)
     assert_p(result, p)
 

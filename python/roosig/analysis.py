@@ -71,6 +71,15 @@ def _wilks_weights(observed: Observed) -> tuple[float, ...]:
     return wilks.cone_weights(factor, rises, falls)
 
 
+def _bound_notes(observed: Observed) -> list[str]:
+    layout, best = observed.likelihood.layout, observed.fits.best[observed.best_index]
+    return [
+        f"{layout.names[column]} is fitted at the end of its range, {best[column]:g}, which lowers q (--range)."
+        for column in layout.strengths
+        if best[column] != layout.null[column] and best[column] in (layout.lower[column], layout.upper[column])
+    ]
+
+
 @dataclass(frozen=True, eq=False)
 class Analysis:
     observed: Observed
@@ -112,7 +121,7 @@ class Analysis:
             ),
             two_sided=hypothesis.two_sided,
             engine=observed.fitter.engine,
-            notes=tuple(layout.notes),
+            notes=(*layout.notes, *_bound_notes(observed)),
             settings={
                 "source": first.label,
                 "pdf": first.pdf_name,

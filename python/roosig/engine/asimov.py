@@ -9,6 +9,9 @@ from roosig.arrays import Array, chunks
 from roosig.engine.likelihood import Likelihood
 from roosig.engine.roles import Nulls
 
+# The most steps that the nuisance parameters take to follow a signal.
+SHIFTS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Rays:
@@ -78,7 +81,7 @@ class Asimov:
         expected[~np.isfinite(self.likelihood.sampled_totals(rates))] = np.nan
         return expected
 
-    def at(self, rays: Rays, t: Array, base: Array | None = None, shifts: int = 4) -> tuple[Array, Array]:
+    def at(self, rays: Rays, t: Array, base: Array | None = None, shifts: int = SHIFTS) -> tuple[Array, Array]:
         """Return the points, and the residuals of their Asimov datasets from ``base``, the null's."""
         layout, columns = self.likelihood.layout, self.columns
         base = self.expected(rays.origin) if base is None else base
@@ -86,9 +89,11 @@ class Asimov:
         expected = self.expected(points)
         null = self.nulls.index[rays.grid_index]
         pull = self._apply(self._score, null, expected - base)
-        # Stop short of a bound, where toys would no longer fluctuate.
+        # Stop short of a bound, where toys would no longer fluctuate: for a yield, by 0.3 events at most.
+        room = [bound[columns] - rays.origin[:, columns] for bound in (layout.lower, layout.upper)]
         lowest, highest = (
-            0.1 * rays.origin[:, columns] + 0.9 * bound[columns] for bound in (layout.lower, layout.upper)
+            rays.origin[:, columns] + side * (1 - np.fmin(0.3 * (layout.scale[columns] / side) ** 2, 0.1))
+            for side in room
         )
         damping = np.ones(len(rays))
         for _ in range(shifts):
@@ -119,7 +124,7 @@ class Asimov:
             )
         )
 
-    def reach(self, rays: Rays, target: Array, shifts: int = 4) -> tuple[Array, Array, Array]:
+    def reach(self, rays: Rays, target: Array, shifts: int = SHIFTS) -> tuple[Array, Array, Array]:
         """Return t, the points and the residuals where each ray has the target significance, or comes closest."""
         found = [self._reach(rays[rows], target[rows], shifts) for rows in self.chunks(len(rays))]
         t, points, residuals = map(np.concatenate, zip(*found, strict=True))

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from roosig.arrays import Array, chunks
+from roosig.engine.events import EventTerm
 from roosig.engine.layout import Layout
-from roosig.engine.terms import EventTerm, GaussianTerm, Term, make_term
+from roosig.engine.terms import BinTerm, CountTerm, GaussianTerm, Term
 from roosig.workspace.factor import Factor
 from roosig.workspace.reference import Reference
 
@@ -68,23 +68,30 @@ class Slopes:
         return self.term.centred(self.log_rates) if isinstance(self.term, GaussianTerm) else self.log_rates
 
 
+def _make_term(factor: Factor, start: Array) -> Term:
+    part = factor.part
+    if part.bins:
+        return BinTerm(factor)
+    if part.is_count:
+        return CountTerm(factor)
+    single = len(part.observed) == 1 and not part.extended and not part.fit_range
+    if single and (covariance := factor.gaussian_covariance()) is not None:
+        return GaussianTerm(factor, covariance)
+    return EventTerm(factor, start)
+
+
 class Likelihood:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         factors = [Factor(layout, name) for name in layout.owners]
-        self.terms = [make_term(factor, layout.at_null(layout.start)) for factor in factors]
+        self._use([_make_term(factor, layout.at_null(layout.start)) for factor in factors])
         self.reference = Reference(layout, factors)
         # For a term, the one node that each of its per-bin parameters touches.
         self.lone_nodes: dict[int, dict[int, int]] = {}
 
-    @cached_property
-    def slices(self) -> list[slice]:
-        ends = np.cumsum([0, *(term.size for term in self.terms)])
-        return list(map(slice, ends[:-1].tolist(), ends[1:].tolist()))
-
-    @property
-    def size(self) -> int:
-        return int(self.slices[-1].stop)
+    def _use(self, terms: list[Term]) -> None:
+        ends = np.cumsum([0, *(term.size for term in terms)]).tolist()
+        self.terms, self.slices, self.size = terms, list(map(slice, ends, ends[1:])), int(ends[-1])
 
     @property
     def event_terms(self) -> list[tuple[int, EventTerm]]:
@@ -230,7 +237,7 @@ class Likelihood:
             ]
             for rows in chunks(len(own), term.size, 4e6):
                 changed |= term.refine(np.r_[probes[:1], own[rows]])
-        self.__dict__.pop("slices", None)
+        self._use(self.terms)
         return changed
 
     def batch(self, drawn: Sequence[tuple[Array, Array]]) -> Batch:
@@ -244,10 +251,10 @@ class Likelihood:
     def on_events(self, batch: Batch, index: int) -> tuple["Likelihood", Array]:
         """The likelihood of one dataset with its own events as nodes, and that dataset's weights."""
         exact, dataset = copy.copy(self), batch.dataset(index)
-        exact.terms, weights = list(self.terms), [batch.weights[index, rows] for rows in self.slices]
+        terms, weights = list(self.terms), [batch.weights[index, rows] for rows in self.slices]
         for place, term in self.event_terms:
-            exact.terms[place], weights[place] = term.with_events(dataset[place])
-        exact.__dict__.pop("slices", None)
+            terms[place], weights[place] = term.with_events(dataset[place])
+        exact._use(terms)
         return exact, np.concatenate(weights)
 
     def interpolation_error(self, batch: Batch, index: int, points: Array) -> Array:

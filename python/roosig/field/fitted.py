@@ -46,11 +46,14 @@ class Linearised:
         )
         direction = np.zeros_like(points)
         direction[:, layout.strengths] = layout.scale[layout.strengths]
+        signal = Expansions(likelihood, ensemble, points, direction)
+        # Where the signal vanishes, its slope is rounding noise that would pass for a search of its own.
+        signal.matrix[-2, signal.whiten[:, -1, -1] > 1e7] = 0
         return cls(
             Fitter(likelihood, observed.fitter.engine),
             nulls,
             Expansions(likelihood, ensemble, nulls.points),
-            Expansions(likelihood, ensemble, points, direction),
+            signal,
             likelihood.variance(likelihood.rates(ensemble[None]))[0],
         )
 

@@ -117,6 +117,8 @@ def lines(result: Result) -> Iterator[tuple[str, str]]:
         yield "seed", str(result.seed)
     if shard := result.settings.get("shard"):
         yield "shard", f"{shard[0]}/{shard[1]}; combine with roosig merge"
+    if 0 < result.effective_toys < 10:
+        yield "note", "So few toys count that p may be much larger than its error says. Throw more."
     if not result.is_complete:
         yield "note", "The run is not finished; these are the toys so far."
     for note in result.notes:

@@ -60,7 +60,7 @@ class Run:
 
     @property
     def target(self) -> float:
-        return self.precision or DEFAULT_PRECISION
+        return float(self.precision or DEFAULT_PRECISION)
 
     @property
     def path(self) -> Path | None:

@@ -18,7 +18,7 @@ from roosig.toys.plan import Block, Plan, blocks
 
 # Fewer toys in the tail than this cannot be trusted to know their own error.
 MIN_EFFECTIVE = 30
-MAX_FRUITLESS = 50_000
+MAX_FRUITLESS = 100_000
 
 
 def progress_bar(run: Run, unit: str) -> "tqdm[NoReturn]":
@@ -71,9 +71,10 @@ def run_toys(plan: Plan, base: Result, run: Run, workers: Workers, checkpoints: 
                     continue
                 if run.toys is None and tally.count >= max(needed, 256):
                     break
-                if run.toys is None and base.method == "toys" and tally.count > MAX_FRUITLESS and not tally.effective:
+                if run.toys is None and base.method == "toys" and tally.count > MAX_FRUITLESS and tally.effective < 5:
                     raise InputError(
-                        f"none of {tally.count:,} toys reaches q = {base.q_obs:g}; the model may not allow it."
+                        f"hardly any of {tally.count:,} toys count at q = {base.q_obs:g}. The model may not allow "
+                        "that q, or only far beyond the range of a parameter (--range)."
                     )
                 bar.total = max(round(needed), tally.count) if math.isfinite(needed) else None
                 bar.set_postfix_str(f"p = {math.exp(tally.log_p):.3g} ± {tally.relative_error:.1%}", refresh=False)

@@ -11,10 +11,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from roosig.errors import InputError
 from roosig.workspace.session import quiet, root
@@ -36,10 +37,14 @@ class Job(Protocol):
         """Make the best of a task that crashes, by calling smaller ones."""
 
 
+# Finding the BLAS among ROOT's many libraries is too slow to repeat for each task.
+_thread_pools = cache(ThreadpoolController)
+
+
 @contextmanager
 def computing() -> Iterator[None]:
     """The conditions of every calculation. One BLAS thread keeps the last digits the same everywhere."""
-    with quiet(), np.errstate(all="ignore"), threadpool_limits(1, "blas"):
+    with quiet(), np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
         yield
 
 

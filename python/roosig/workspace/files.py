@@ -1,6 +1,7 @@
 """Getting a RooWorkspace out of the bytes of a file, without letting ROOT die on them."""
 
 import json
+import math
 import struct
 import tempfile
 from collections.abc import Iterator
@@ -100,6 +101,20 @@ def keys_of(directory: Any, base_class: str, prefix: str = "") -> Iterator[tuple
             yield prefix + name, key
 
 
+def _check_numbers(node: Any, where: str, is_number: bool = False) -> None:
+    """ROOT's importer stops at a value that is no number without saying where it is."""
+    if isinstance(node, dict):
+        for key, value in node.items():
+            _check_numbers(
+                value, f"{where}/{key}", key in ("contents", "errors", "edges", "nbins", "value", "min", "max")
+            )
+    elif isinstance(node, list):
+        for index, value in enumerate(node):
+            _check_numbers(value, f"{where}/{index}", is_number)
+    elif is_number and not (isinstance(node, int | float) and math.isfinite(node)):
+        raise InputError(f"{where} is {json.dumps(node)}, where HS3 needs a finite number.")
+
+
 def _import_hs3(stored: Stored) -> Any:
     try:
         document = json.loads(stored.content)
@@ -107,6 +122,8 @@ def _import_hs3(stored: Stored) -> Any:
         raise InputError(f"{stored.label} is neither a ROOT file nor valid HS3 JSON ({error}).") from error
     if not isinstance(document, dict) or "distributions" not in document:
         raise InputError(f"{stored.label} is JSON but not HS3: it has no 'distributions'.")
+    for section in ("distributions", "data", "parameter_points"):
+        _check_numbers(document.get(section), f"{stored.label}: {section}")
     workspace = root().RooWorkspace("hs3")
     if not root().RooJSONFactoryWSTool(workspace).importJSONfromString(json.dumps(document)):
         raise InputError(f"ROOT's HS3 importer rejects {stored.label}.")
