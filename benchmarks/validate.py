@@ -61,6 +61,24 @@ def random_models(_):
     )
 
 
+def field(find):
+    model, scan = roosig.load_model(find("diphoton")), {"m": "105:155:101"}
+    table("Scan", "Covariance", "Z = 2", "Z = 3", "Z = 4")
+    for grid in (scan, {"m": "105:155:51", "width": "1:5:9"}):
+        found = {method: roosig.field_covariance(model, grid, method=method) for method in ("asimov", "linear")}
+        for method, covariance in found.items():
+            p = (roosig.conditioned_p(covariance, z, precision=0.003, seed=1).p_value for z in (2, 3, 4))
+            row(" × ".join(grid), method, *(f"{value:.4g}" for value in p))
+        print(f"largest difference: {np.abs(found['asimov'].matrix - found['linear'].matrix).max():.1g}")
+    asimov, toys = (roosig.field_covariance(model, scan, method=method, seed=1).matrix for method in ("asimov", "toys"))
+    pulls = ((toys - asimov) * 2000**0.5 / (1 - asimov**2 + 1e-12))[np.triu_indices(101, 1)]
+    print(f"2,000 fitted toys against asimov: root mean square pull {np.sqrt(np.mean(pulls**2)):.2f}")
+    for path in (path for folder in find.keywords["folders"] if (path := Path(folder, "gross_vitells.root")).exists()):
+        options = {"two_sided": True, "method": "gross-vitells", "z_local": 4, "seed": 1}
+        for covariance in ("asimov", "toys"):
+            print(roosig.global_significance(path, {"m": "5:120:231"}, covariance=covariance, **options))
+
+
 def field_against_toys(find):
     model, scan = roosig.load_model(find("highmass_unbinned")), {"mX": "700:3000:47"}
     field = roosig.global_significance(model, scan, method="gp", seed=1)
@@ -77,4 +95,4 @@ def field_against_toys(find):
 
 
 if __name__ == "__main__":
-    main(__doc__, [known_answers, scatter, random_models, field_against_toys])
+    main(__doc__, [known_answers, scatter, random_models, field, field_against_toys])

@@ -85,6 +85,17 @@ def test_a_peak_far_narrower_than_the_range():
     assert roosig.scan(ws, {"m": [115, 128, 141]}).q_obs == pytest.approx(b.plain_q(ws), abs=0.01)
 
 
+def test_a_peak_that_roofits_numeric_sampler_overlooks():
+    ws = b.workspace("Gaussian::peak(x[100,160], 128, 0.004)", "Uniform::flat(x)", "mu[1,0,9000]", "level[5]")
+    ws.Import(b.ROOT.RooRealSumPdf("model", "", [ws["peak"], ws["flat"]], [ws["mu"], ws["level"]], True))
+    ws.factory("SUM::same(prod::events(mu, 0.01002651)*peak, 300*flat)")
+    b.configure(b.add_data(ws, {"x": [*np.linspace(100.1, 159.9, 300), 128.001, 127.998, 128.004, 128]}))
+    numeric, direct = (
+        roosig.local_significance(roosig.load_model(ws, pdf=pdf), seed=1, jobs=1) for pdf in ("model", "same")
+    )
+    assert_p(numeric, direct.p_value, direct.p_error, within=0.2)
+
+
 def test_a_null_that_depends_on_the_mass():
     ws = b.workspace(
         "Gaussian::sig(x[100,160], m[130], 2)",
