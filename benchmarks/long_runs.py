@@ -31,10 +31,15 @@ def kills(find):
 
 
 def two_cores(find):
-    words = ["roosig", "global", find("diphoton"), *SCAN, "--toys", 5_600_000, "--jobs"]
-    (one, _, alone), (two, _, spread) = process(*words, 1), process(*words, 2)
-    assert alone == spread
-    print(f"one job {one:.1f} s, two jobs {two:.1f} s: {one / two:.2f} times the speed")
+    for words, toys in (
+        (["global", find("diphoton"), *SCAN], 5_600_000),
+        (["local", find("histfactory_100"), *SCAN[2:]], 170_000),
+    ):
+        (one, _, alone), (two, _, spread) = (process("roosig", *words, "--toys", toys, "--jobs", n) for n in (1, 2))
+        assert alone == spread
+        print(
+            f"{words[1].stem}: one job {one:.1f} s, two jobs {two:.1f} s, {one / two:.2f} times the speed", flush=True
+        )
 
 
 def memory(find):

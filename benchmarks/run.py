@@ -23,6 +23,7 @@ HEADLINE = [
 OTHERS = [
     ("counting", {}, False),
     ("three_pois", {}, False),
+    ("three_observables", {}, False),
     ("two_sided_scan", MASSES, True),
     ("bins_1200", MASSES, False),
     ("diphoton", {"m": "105:155:1000"}, False),

@@ -23,6 +23,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # PyROOT compiles a wrapper for each method that it calls, and optimising them takes longer than the run.
     os.environ.setdefault("EXTRA_CLING_ARGS", "-O0")
+    os.environ.setdefault("ROOT_BATCH", "1")
     # Nearly all objects come from imports and live to the end.
     gc.set_threshold(100_000)
     # A batch system's notice of eviction is handled like Ctrl-C.

@@ -17,6 +17,7 @@ class EventTerm(Term):
 
     def __init__(self, factor: Factor, start: Array) -> None:
         super().__init__(factor)
+        self.own_nodes: list[Array] = []
         region = factor.part.region
         if region.shape[1] not in ORDER:
             raise InputError(f"{factor.name} has {region.shape[1]} unbinned observables; the limit is {max(ORDER)}.")
@@ -69,17 +70,30 @@ class EventTerm(Term):
             self._use(panels)
         return self.panels is not before
 
-    def with_events(self, events: Array) -> tuple["EventTerm", Array]:
-        """This term with the events as further nodes, and their weights. Old nodes guard against negative rates."""
-        guards = slice(None, None, 1 if self.is_exact else -(-self.size // 100))
+    def with_events(self, datasets: list[Array]) -> tuple["EventTerm", Array]:
+        """This term with each dataset's events as further nodes, and the datasets' weights.
+
+        Old nodes guard against negative rates. With several datasets, a point's last column says whose it is.
+        """
+        guards = slice(None, None, 1 if self.is_exact else -(-self.size // 50))
         term, volume = copy.copy(self), self.volume[guards] * self.volume.sum() / self.volume[guards].sum()
         # RooFit keeps buffers of every length that it has seen, so lengths are rounded up to a few.
-        spare = -len(events) % max(1 << len(events).bit_length() >> 4, 16)
-        term.nodes = np.ascontiguousarray(
-            np.c_[self.panels.nodes[:, guards], events.T, self.panels.nodes[:, [0] * spare]]
-        )
-        term.volume = np.r_[volume, np.zeros(len(events) + spare)]
-        return term, np.r_[np.zeros(len(volume)), np.ones(len(events)), np.zeros(spare)]
+        most = max(map(len, datasets))
+        term.volume = np.r_[volume, np.zeros(most + -most % max(1 << most.bit_length() >> 4, 16))]
+        blank = np.c_[self.panels.nodes[:, guards], self.panels.nodes[:, [0] * (term.size - len(volume))]]
+        term.own_nodes, weights = [np.array(blank, order="C") for _ in datasets], np.zeros((len(datasets), term.size))
+        for nodes, row, events in zip(term.own_nodes, weights, datasets, strict=True):
+            places = slice(len(volume), len(volume) + len(events))
+            nodes[:, places], row[places] = events.T, 1
+        term.nodes = term.own_nodes[0]
+        return term, weights
+
+    def _evaluate(self, points: Array, nodes: Array | None) -> tuple[Array, ...]:
+        if len(self.own_nodes) < 2:
+            return self.factor.evaluate(points, nodes)
+        runs = np.split(points, np.flatnonzero(np.diff(points[:, -1])) + 1)
+        found = [self.factor.evaluate(run, self.own_nodes[int(run[0, -1])]) for run in runs]
+        return tuple(map(np.concatenate, zip(*found, strict=True)))
 
     def log_sum(self, points: Array, weights: Array) -> Array:
         """The weighted sum of the log rates at each point; NaN where a rate is negative."""

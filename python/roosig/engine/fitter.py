@@ -1,11 +1,11 @@
 """The ladder of retries behind every fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from roosig.arrays import Array
+from roosig.arrays import Array, chunks
 from roosig.engine.likelihood import Batch, Likelihood
 from roosig.engine.newton import Fits, newton
 from roosig.engine.terms import GaussianTerm
@@ -48,11 +48,16 @@ class Fitter:
         if not self.likelihood.event_terms:
             return self._ladder(self.likelihood, batch.weights[datasets], batch, datasets, start, moving, scale)
         fits = Fits.unfitted(start)
-        for index in np.unique(datasets):
-            rows = np.flatnonzero(datasets == index)
-            exact, weights = self.likelihood.on_events(batch, index)
-            weights = np.broadcast_to(weights, (len(rows), len(weights)))
-            fits[rows] = self._ladder(exact, weights, batch, datasets[rows], start[rows], moving, scale[rows])
+        distinct, slot = np.unique(datasets, return_inverse=True)
+        nodes = sum(len(values) for values in batch.values) / len(batch) + self.likelihood.size / 10
+        for group in chunks(len(distinct), nodes * len(datasets) / len(distinct), 2e5):
+            rows = np.flatnonzero((slot >= group.start) & (slot < group.stop))
+            exact, weights = self.likelihood.on_events(batch, distinct[group])
+            own = slot[rows] - group.start
+            found = self._ladder(
+                exact, weights[own], batch, datasets[rows], np.c_[start[rows], own], moving, scale[rows]
+            )
+            fits[rows] = replace(found, points=found.points[:, :-1])
         return fits
 
     def _ladder(

@@ -248,20 +248,20 @@ class Likelihood:
     def observed(self) -> Batch:
         return self.batch([(term.observed, np.array([len(term.observed)])) for term in self.terms])
 
-    def on_events(self, batch: Batch, index: int) -> tuple["Likelihood", Array]:
-        """The likelihood of one dataset with its own events as nodes, and that dataset's weights."""
-        exact, dataset = copy.copy(self), batch.dataset(index)
-        terms, weights = list(self.terms), [batch.weights[index, rows] for rows in self.slices]
+    def on_events(self, batch: Batch, datasets: Array) -> tuple["Likelihood", Array]:
+        """The likelihood with these datasets' own events as nodes, and their weights; see `with_events`."""
+        exact = copy.copy(self)
+        terms, weights = list(self.terms), [batch.weights[datasets, rows] for rows in self.slices]
         for place, term in self.event_terms:
-            terms[place], weights[place] = term.with_events(dataset[place])
+            terms[place], weights[place] = term.with_events([batch.term_values(place, index) for index in datasets])
         exact._use(terms)
-        return exact, np.concatenate(weights)
+        return exact, np.hstack(weights)
 
     def interpolation_error(self, batch: Batch, index: int, points: Array) -> Array:
         """What the NLL of a dataset at these points gains when its events replace the nodes."""
         error = np.zeros(len(points))
         for place, term in self.event_terms:
-            exact, weights = term.with_events(batch.term_values(place, index))
+            exact, (weights,) = term.with_events([batch.term_values(place, index)])
             weights[: term.size] = -batch.weights[index, self.slices[place]]
             error -= exact.log_sum(points, weights)
         return error

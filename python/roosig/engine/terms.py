@@ -35,12 +35,15 @@ class Term(ABC):
 
     def rates(self, points: Array, nodes: Array | None = None) -> tuple[Array, Array]:
         """The rates and the total at each point. The total is NaN where a rate is negative."""
-        rates, events, covered = self.factor.evaluate(points, self.nodes if nodes is None else nodes)
+        rates, events, covered = self._evaluate(points, self.nodes if nodes is None else nodes)
         total = self._total(rates, events, covered)
         if rates.size and not rates.min() >= self.floor:
             total[~(rates.min(axis=1) > -1e-12)] = np.nan
             np.fmax(rates, self.floor, out=rates)
         return rates, total
+
+    def _evaluate(self, points: Array, nodes: Array | None) -> tuple[Array, ...]:
+        return self.factor.evaluate(points, nodes)
 
     def _total(self, rates: Array, events: Array, covered: Array) -> Array:
         """Scale RooFit's densities, in place, to the events that are expected."""

@@ -106,7 +106,11 @@ def lines(result: Result) -> Iterator[tuple[str, str]]:
     yield "q_obs", f"{result.q_obs:.3f}" + (" (from --z-local)" if assumed else f" at {best}" if best else "")
     if result.kind == "global" and result.wilks_weights:
         yield "local", f"p = {format_p(float(result.log_p_local(result.q_obs)))}, Z = {result.z_local:.3f} (asymptotic)"
-        yield "trials factor", f"{result.trials_factor:.1f} ± {result.trials_factor * result.relative_error:.1f}"
+        yield (
+            "trials factor",
+            f"{result.trials_factor:.1f}"
+            + f" ± {result.trials_factor * result.relative_error:.1f}" * (0 < result.relative_error < math.inf),
+        )
     if result.toys is not None:
         yield from _toy_lines(result)
     if result.covariance:

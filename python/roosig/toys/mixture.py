@@ -111,7 +111,7 @@ class Mixture:
         for place, term in self._inexact:
             points = np.r_[self.ensemble[None], self.components.points]
             for row, index in enumerate(range(len(batch))[rows]):
-                exact, weights = term.with_events(batch.term_values(place, index))
+                exact, (weights,) = term.with_events([batch.term_values(place, index)])
                 logs = exact.log_sum(points, weights)
                 densities[row] += np.nan_to_num(logs[1:] - logs[0], nan=-1e300)
         return np.asarray(densities)
