@@ -8,7 +8,7 @@ import numpy as np
 import roosig
 from models import b
 from roosig.analysis import Analysis
-from roosig.engine.layout import Hypothesis
+from roosig.engine.layout import Hypothesis, Layout
 from roosig.grid import Grid
 from roosig.running.workers import computing
 from roosig.toys.planning import Planner
@@ -84,7 +84,7 @@ def tuned_loop(path, scan, seconds=3.0, two_sided=False):
     grid = Grid.of(scan) if scan else Grid()
     with computing():
         planner = Planner(
-            Analysis.of(roosig.load_model(path), Hypothesis(grid=grid, two_sided=two_sided)).observed, 25.0, 1
+            Analysis.of(Layout(roosig.load_model(path), Hypothesis(grid=grid, two_sided=two_sided))).observed, 25.0, 1
         )
         pilot, likelihood = planner.pilot, planner.asimov.likelihood
         first = dataset_of(likelihood, likelihood.observed(), 0).to_roofit()

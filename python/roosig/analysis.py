@@ -12,11 +12,10 @@ import scipy
 import roosig
 from roosig import wilks
 from roosig.engine.asimov import whitening
-from roosig.engine.layout import Hypothesis, Layout
+from roosig.engine.layout import Layout
 from roosig.engine.likelihood import Likelihood
 from roosig.engine.observed import Observed, observe
 from roosig.engine.roles import assign_pois, jittered
-from roosig.model import Model
 from roosig.results import Result, Scan
 from roosig.workspace.session import root
 
@@ -86,8 +85,8 @@ class Analysis:
     identity: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Model, hypothesis: Hypothesis) -> "Analysis":
-        likelihood = Likelihood(Layout(model, hypothesis))
+    def of(cls, layout: Layout) -> "Analysis":
+        likelihood = Likelihood(layout)
         assign_pois(likelihood)
         identity = _identity(likelihood)
         return cls(observe(likelihood), identity)

@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from roosig import wilks
 from roosig.analysis import Analysis, versions
-from roosig.engine.layout import Hypothesis
+from roosig.engine.layout import Hypothesis, Layout
+from roosig.engine.likelihood import Likelihood
 from roosig.errors import InputError, listing
 from roosig.field.covariance import Covariance
 from roosig.field.significance import with_field
@@ -58,7 +60,9 @@ def _analysing(
     with Workers(run.jobs, run.scheduler) as workers, computing():
         model = source if isinstance(source, Model) else load_model(source)
         check_output(run.path, model.paths)
-        yield Analysis.of(model, hypothesis), workers
+        layout = Layout(model, hypothesis)
+        workers.rehearse(partial(Likelihood, layout))
+        yield Analysis.of(layout), workers
 
 
 def _saved(result: Result, run: Run) -> Result:

@@ -68,6 +68,8 @@ def _work(token: str, payload: bytes | None, task: Any) -> tuple[Any] | None:
 
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The parent plans and hands out the work, so it must never wait for a core.
+    os.nice(5)
     parent = os.getppid()
 
     def leave_with_parent() -> None:
@@ -78,11 +80,10 @@ def _start_worker() -> None:
     threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
-def _warm_up() -> None:
-    import roosig.toys.plan  # noqa: F401
-
+def _warm_up(rehearsal: bytes | None = None) -> None:
     with computing():
-        pass
+        if rehearsal:
+            pickle.loads(rehearsal)()
 
 
 class _Processes:
@@ -104,6 +105,10 @@ class _Processes:
         self._all.append(executor := ProcessPoolExecutor(1, initializer=_start_worker, env=ONE_THREAD))
         executor.submit(_warm_up)
         return executor
+
+    def rehearse(self, rehearsal: bytes) -> None:
+        for executor in self._all:
+            executor.submit(_warm_up, rehearsal)
 
     def call(self, *arguments: Any) -> Any:
         executor = self._idle.get()
@@ -169,6 +174,11 @@ class Workers:
 
     def __enter__(self) -> "Workers":
         return self
+
+    def rehearse(self, rehearsal: Callable[[], object]) -> None:
+        """Have waiting processes call something like the work to come, so that PyROOT compiles its wrappers now."""
+        if isinstance(self._pool, _Processes):
+            self._pool.rehearse(pickle.dumps(rehearsal))
 
     def __exit__(self, *_: object) -> None:
         if self._pool:

@@ -74,15 +74,21 @@ def _tallies(toys: Toys, starts: Array) -> list[Tally]:
     """The tally at each of some rising thresholds, in one pass over the toys."""
     quick, exact = shares(toys)
     # A toy passes the thresholds below `high` with one share of its weight, and those below `low` whole.
-    by_quick, by_exact = (np.searchsorted(starts, q, side="right") for q in (toys.q_quick, toys.q))
+    by_quick = np.searchsorted(starts, toys.q_quick, side="right")
+    by_exact = by_quick.copy()
+    by_exact[toys.fitted] = np.searchsorted(starts, toys.q[toys.fitted], side="right")
     high, low = np.maximum(by_quick, by_exact), np.minimum(by_quick, by_exact)
-    first = np.where(by_quick > by_exact, quick, exact)
+    first = np.where(high == low, 1, np.where(by_quick > by_exact, quick, exact))
     units = np.full(len(starts) + 1, -np.inf)
     np.maximum.at(units, high, toys.log_weight)
     units = np.maximum.accumulate(units[::-1])[::-1]
     totals, squares = np.zeros((2, len(units)))
-    for place, share, square in ((high, first, first**2), (low, 1 - first, 1 - first**2)):
-        weight = np.exp(toys.log_weight - units[place])
+    split = np.flatnonzero(first != 1)
+    for place, log_weight, share, square in (
+        (high, toys.log_weight, first, first**2),
+        (low[split], toys.log_weight[split], 1 - first[split], 1 - first[split] ** 2),
+    ):
+        weight = np.exp(log_weight - units[place])
         totals += np.bincount(place, share * weight, len(units))
         squares += np.bincount(place, square * weight**2, len(units))
     tallies = [Tally(len(toys))]
