@@ -33,7 +33,7 @@ def kills(find):
 def two_cores(find):
     for words, toys in (
         (["global", find("diphoton"), *SCAN], 5_600_000),
-        (["local", find("histfactory_100"), *SCAN[2:]], 170_000),
+        (["local", find("histfactory_100"), *SCAN[2:]], 210_000),
     ):
         (one, _, alone), (two, _, spread) = (process("roosig", *words, "--toys", toys, "--jobs", n) for n in (1, 2))
         assert alone == spread
