@@ -43,6 +43,13 @@ def log_p(q: Array | float, weights: Sequence[float]) -> Array:
     return np.where(q > 0, np.logaddexp.reduce(tails), 0.0)
 
 
+def _orthant(covariance: Array) -> float:
+    """The chance that two or three centred normal variables are all positive."""
+    count, sigma = len(covariance), np.sqrt(np.diag(covariance))
+    correlations = (covariance / np.outer(sigma, sigma))[np.triu_indices(count, 1)]
+    return float((1 + 2 / math.pi * np.arcsin(np.clip(correlations, -1, 1)).sum()) / 2**count)
+
+
 def cone_weights(factor: Array, rises: Array, falls: Array) -> tuple[float, ...]:
     """The weights for POIs whose scores are ``factor @ normal``, and which may only rise, only fall, or both.
 
@@ -55,11 +62,12 @@ def cone_weights(factor: Array, rises: Array, falls: Array) -> tuple[float, ...]
         return tuple(weights.tolist())
     signed = factor * np.where(rises, 1, -1)[:, None]
     covariance = np.linalg.pinv(signed @ signed.T)[np.ix_(bounded, bounded)]
-    if len(covariance) == 2:
-        inside = 0.25 + math.asin(np.clip(covariance[0, 1] / np.sqrt(np.diag(covariance).prod()), -1, 1)) / (
-            2 * math.pi
+    if len(covariance) <= 3:
+        # The weights of odd and of even degrees of freedom each add up to a half.
+        none, every = _orthant(np.linalg.pinv(covariance)), _orthant(covariance)
+        weights[count - len(covariance) :] = (
+            (0.5 - every, 0.5, every) if len(covariance) == 2 else (none, 0.5 - every, 0.5 - none, every)
         )
-        weights[-3:] = 0.5 - inside, 0.5, inside
         return tuple(weights.tolist())
     values, vectors = np.linalg.eigh(np.linalg.pinv(covariance))
     design = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T

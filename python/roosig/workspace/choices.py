@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from roosig.errors import InputError, listing, not_found
-from roosig.workspace.session import by_name, components, loops, root, variables
+from roosig.workspace.session import by_name, components, entries, loops, root, variables
 
 BACKGROUND_ONLY = re.compile(r"b_?only|bkg|background|null|^b_?model|_b$", re.IGNORECASE)
 SIMULATED = re.compile(r"asimov|toy|pseudo|expected", re.IGNORECASE)
@@ -40,9 +40,9 @@ class Choice:
 
 
 def _contents(workspace: Any, base_class: str) -> dict[str, Any]:
-    found = root().TList()
+    found = root().TObjArray()
     loops().contents(workspace, found)
-    return {thing.GetName(): thing for thing in found if thing.InheritsFrom(base_class)}
+    return {thing.GetName(): thing for thing in entries(found) if thing.InheritsFrom(base_class)}
 
 
 def model_configs(workspace: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from roosig.errors import InputError, listing, not_found
-from roosig.workspace.session import loops, owned, root
+from roosig.workspace.session import entries, loops, owned, root
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ def _check_classes(file: Any, label: str) -> None:
     if not infos:
         raise InputError(f"{label} is damaged: its class descriptions cannot be read.")
     unknown = {}
-    for info in owned(infos):
-        if info.InheritsFrom("TStreamerInfo"):
+    for info in entries(owned(infos)):
+        if info.InheritsFrom("TStreamerInfo") and not info.GetName().startswith("pair<"):
             known = root().TClass.GetClass(info.GetName())
             if not known or not known.HasDictionary():
-                unknown[info.GetName()] = [e.GetName() for e in info.GetElements() if e.IsBase()]
+                unknown[info.GetName()] = [e.GetName() for e in entries(info.GetElements()) if e.IsBase()]
 
     def is_roofit(name: str) -> bool:
         if name in unknown:

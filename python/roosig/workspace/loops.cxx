@@ -16,7 +16,8 @@
 #include <TProcessID.h>
 #include <TRandom.h>
 
-#pragma cling optimize(2)
+// The time goes to RooFit's own code, so optimising these loops would take longer than it saves.
+#pragma cling optimize(0)
 
 namespace roosig_loops {
 
@@ -78,8 +79,8 @@ RooWorkspace *read_workspace(TKey &key)
    return workspace;
 }
 
-// The datasets and other objects of a workspace, as a list that PyROOT walks without compiling anything.
-void contents(RooWorkspace &workspace, TList &out)
+// The datasets and other objects of a workspace, as an array that PyROOT walks without compiling anything.
+void contents(RooWorkspace &workspace, TObjArray &out)
 {
    for (auto *data : workspace.allData())
       out.Add(data);
@@ -165,8 +166,35 @@ struct Function {
       evaluator = new RooFit::Evaluator(*compiled);
    }
 
-   void set(Address points, long row);
-   void evaluate(Address nodes, long width, Address points, long n, Address values, Address totals);
+   void set(Address points, long row)
+   {
+      const int n = pointers.size();
+      const double *point = (const double *)points + row * n;
+      RooRealVar **parameter = pointers.data();
+      double *last = current.data();
+      for (int k = 0; k < n; ++k)
+         if (last[k] != point[k])
+            parameter[k]->setVal(last[k] = point[k]);
+   }
+
+   // Values at `width` nodes for n points, and the expected events if `totals` is given.
+   void evaluate(Address nodes, long width, Address points, long n, Address values, Address totals)
+   {
+      for (int k = 0, count = observables.size(); nodes && k < count; ++k)
+         evaluator->setInput(observables[k]->GetName(), {(const double *)nodes + k * width, size_t(width)}, false);
+      for (long i = 0; i < n; ++i) {
+         set(points, i);
+         const auto result = evaluator->run();
+         double *row = (double *)values + i * width;
+         if (long(result.size()) == width)
+            memcpy(row, result.data(), width * sizeof(double));
+         else
+            for (long k = 0; k < width; ++k)
+               row[k] = result[0];
+         if (totals)
+            ((double *)totals)[i] = static_cast<RooAbsPdf *>(copy)->expectedEvents(&observables);
+      }
+   }
 
    // counts[i] events at point i. `effort` scales the cells of RooFit's numeric sampler.
    void generate(Address points, Address counts, long n, int effort, Address events)
@@ -205,36 +233,5 @@ struct Function {
          foam->setRealValue("nSample", foam->getRealValue("nSample") / effort);
    }
 };
-
-// The hot loops stand outside the class, where they are optimised whatever the interpreter's own setting.
-void Function::set(Address points, long row)
-{
-   const int n = pointers.size();
-   const double *point = (const double *)points + row * n;
-   RooRealVar **parameter = pointers.data();
-   double *last = current.data();
-   for (int k = 0; k < n; ++k)
-      if (last[k] != point[k])
-         parameter[k]->setVal(last[k] = point[k]);
-}
-
-// Values at `width` nodes for n points, and the expected events if `totals` is given.
-void Function::evaluate(Address nodes, long width, Address points, long n, Address values, Address totals)
-{
-   for (int k = 0, count = observables.size(); nodes && k < count; ++k)
-      evaluator->setInput(observables[k]->GetName(), {(const double *)nodes + k * width, size_t(width)}, false);
-   for (long i = 0; i < n; ++i) {
-      set(points, i);
-      const auto result = evaluator->run();
-      double *row = (double *)values + i * width;
-      if (long(result.size()) == width)
-         memcpy(row, result.data(), width * sizeof(double));
-      else
-         for (long k = 0; k < width; ++k)
-            row[k] = result[0];
-      if (totals)
-         ((double *)totals)[i] = static_cast<RooAbsPdf *>(copy)->expectedEvents(&observables);
-   }
-}
 
 } // namespace roosig_loops

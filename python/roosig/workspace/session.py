@@ -23,6 +23,8 @@ def root() -> Any:
             f"this needs ROOT with PyROOT ({error}). Set up your experiment's ROOT, "
             "or install roosig with its extra: pip install '.[root]'."
         ) from error
+    # Left to itself, the interpreter searches all of ROOT's libraries for each symbol that the loops need.
+    ROOT.gSystem.Load("libRooStats")
     if not ROOT.gInterpreter.Declare(Path(__file__).with_name("loops.cxx").read_text()):
         raise InputError(f"ROOT {ROOT.__version__} cannot compile roosig's loops; use 6.32 to 6.40.")
     return ROOT
@@ -56,6 +58,11 @@ def members(collection: Any) -> list[Any]:
         return []
     listed = root().RooArgList(collection)
     return [listed.at(index) for index in range(listed.size())]
+
+
+def entries(collection: Any) -> list[Any]:
+    """List a TList or TObjArray, likewise by index."""
+    return [collection.At(index) for index in range(collection.GetEntries())]
 
 
 def by_name(collection: Any) -> dict[str, Any]:
