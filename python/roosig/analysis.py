@@ -16,6 +16,7 @@ from roosig.engine.layout import Layout
 from roosig.engine.likelihood import Likelihood
 from roosig.engine.observed import Observed, observe
 from roosig.engine.roles import assign_pois, jittered
+from roosig.engine.slopes import Stencil
 from roosig.results import Result, Scan
 from roosig.workspace.session import root
 
@@ -38,7 +39,7 @@ def _identity(likelihood: Likelihood) -> dict[str, Any]:
     layout, hypothesis = likelihood.layout, likelihood.layout.hypothesis
     signal = layout.at_null(layout.start)
     signal[layout.strengths] += np.minimum(1.0, (layout.upper - layout.lower)[layout.strengths] / 10)
-    grid = np.unique(np.r_[np.linspace(0, hypothesis.grid.size - 1, 5 + 2 * len(layout.keys)).astype(int)])
+    grid = np.unique(np.linspace(0, hypothesis.grid.size - 1, 5 + 2 * len(layout.keys)).astype(int))
     logs = np.log(likelihood.rates(jittered(likelihood, layout.on_grid(signal, grid), 1.0)).nodes + 1e-12)
     axes = {name: [f"{value:.9g}" for value in values] for name, values in hypothesis.grid.axes.items()}
     return {
@@ -60,14 +61,13 @@ def _identity(likelihood: Likelihood) -> dict[str, Any]:
 def _wilks_weights(observed: Observed) -> tuple[float, ...]:
     likelihood, layout = observed.likelihood, observed.likelihood.layout
     columns = layout.strengths
-    rises, falls = layout.upper[columns] > layout.null[columns], layout.lower[columns] < layout.null[columns]
     factor = np.ones((1, 1))
     if len(columns) > 1:
         point = layout.on_grid(observed.ensemble, np.array([observed.best_index]))
         rates = likelihood.rates(point)
-        slopes = likelihood.jacobian(point, rates, np.r_[layout.background, columns], layout.scale)[0]
+        slopes = Stencil(likelihood, np.r_[layout.background, columns]).jacobian(point, rates)[0]
         factor = np.linalg.pinv(whitening(slopes, likelihood.variance(rates))[0, -len(columns) :, -len(columns) :])
-    return wilks.cone_weights(factor, rises, falls)
+    return wilks.cone_weights(factor, *layout.freedom)
 
 
 def _bound_notes(observed: Observed) -> list[str]:

@@ -1,12 +1,34 @@
 """Array helpers that every layer uses."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+SomeRows = TypeVar("SomeRows", bound="Rows")
+
+
+class Rows:
+    """The base of a dataclass whose fields are arrays with one row for each item."""
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self: SomeRows, rows: Array | slice) -> SomeRows:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def __setitem__(self: SomeRows, rows: Array | slice, other: SomeRows) -> None:
+        for name, column in vars(self).items():
+            column[rows] = getattr(other, name)
+
+    def __add__(self: SomeRows, other: SomeRows) -> SomeRows:
+        return self.joined([self, other])
+
+    @classmethod
+    def joined(cls: type[SomeRows], pieces: Iterable[SomeRows]) -> SomeRows:
+        return cls(*map(np.concatenate, zip(*(vars(piece).values() for piece in pieces), strict=True)))
 
 
 def chunks(count: int, elements_each: float, budget: float = 2e6) -> Iterator[slice]:

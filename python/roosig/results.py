@@ -1,17 +1,20 @@
 """What a calculation returns. Nothing here needs ROOT."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from roosig import wilks
-from roosig.arrays import Array
+from roosig.arrays import Array, Rows
 from roosig.field.covariance import Covariance
 from roosig.field.crossings import Crossings
 from roosig.grid import Grid
+
+# Values of q this close are tied, as far as fits can tell.
+TIE = 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Scan:
 
 
 @dataclass(frozen=True, eq=False)
-class Toys:
+class Toys(Rows):
     """One row for each toy; docs/format.md describes the columns."""
 
     seed: Array
@@ -56,15 +59,9 @@ class Toys:
     failed: Array
     grid_index: Array
 
-    def __len__(self) -> int:
-        return len(self.q)
-
-    def __getitem__(self, rows: Array | slice) -> "Toys":
-        return Toys(**{name: values[rows] for name, values in self.columns.items()})
-
     @property
     def columns(self) -> dict[str, Array]:
-        return {column.name: getattr(self, column.name) for column in fields(self)}
+        return dict(vars(self))
 
     @classmethod
     def blank(cls, seed: int, start: int, count: int) -> "Toys":
@@ -82,9 +79,8 @@ class Toys:
         )
 
     @classmethod
-    def joined(cls, pieces: Sequence["Toys"]) -> "Toys":
-        pieces = [cls.blank(0, 0, 0), *pieces]
-        return cls(*(np.concatenate([getattr(piece, column.name) for piece in pieces]) for column in fields(cls)))
+    def joined(cls, pieces: Iterable["Toys"]) -> "Toys":
+        return super().joined([cls.blank(0, 0, 0), *pieces])
 
 
 HEADLINE = (

@@ -1,20 +1,21 @@
 """Asimov datasets of the signal model, along rays that start at the null."""
 
 import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from roosig.arrays import Array, chunks
+from roosig.arrays import Array, Rows, chunks
 from roosig.engine.likelihood import Likelihood
-from roosig.engine.roles import Nulls
+from roosig.engine.nulls import Nulls
+from roosig.engine.slopes import Stencil
 
 # The most steps that the nuisance parameters take to follow a signal.
 SHIFTS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Rays:
+class Rays(Rows):
     """Stretches ``origin + t * direction`` of the signal model, with t from ``near`` to ``far``.
 
     Significance rises from ``near`` to ``far``, so t may fall. ``guess`` is a t of about one sigma.
@@ -28,15 +29,6 @@ class Rays:
     far: Array
     guess: Array
     open: Array
-
-    def __len__(self) -> int:
-        return len(self.origin)
-
-    def __getitem__(self, rows: Array | slice) -> "Rays":
-        return Rays(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    def but(self, **changes: Array) -> "Rays":
-        return replace(self, **changes)
 
 
 def whitening(slopes: Array, variance: Array) -> Array:
@@ -56,7 +48,7 @@ class Asimov:
         self.likelihood, self.nulls = likelihood, nulls
         self.columns = likelihood.layout.background
         rates = likelihood.rates(nulls.points)
-        slopes = likelihood.jacobian(nulls.points, rates, self.columns, likelihood.layout.scale)[0]
+        slopes = Stencil(likelihood, self.columns).jacobian(nulls.points, rates)[0]
         self._whiten = whitening(slopes, likelihood.variance(rates))
         self._score = self._whiten @ slopes
         self._held = np.zeros(likelihood.size, bool)

@@ -5,6 +5,7 @@ each stretch between turning points of the significance. Each is a start for fit
 for the proposal, so a missing branch would bias p low twice over.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -45,7 +46,7 @@ def _rays(asimov: Asimov, origin: Array, grid_index: Array, steps: Array) -> Ray
 
 def _with_unit(asimov: Asimov, rays: Rays) -> tuple[Rays, Array]:
     t, _, residuals = asimov.reach(rays, np.ones(len(rays)), shifts=0)
-    return rays.but(guess=np.where(t > 0, t, 1.0)), residuals
+    return replace(rays, guess=np.where(t > 0, t, 1.0)), residuals
 
 
 def _origins(asimov: Asimov, density: int) -> tuple[Array, Array]:
@@ -68,7 +69,7 @@ def _origins(asimov: Asimov, density: int) -> tuple[Array, Array]:
 def _directions(asimov: Asimov, origin: Array, grid_index: Array, density: int) -> Rays:
     layout = asimov.likelihood.layout
     columns, count = layout.strengths, len(layout.strengths)
-    rises, falls = layout.upper[columns] > layout.null[columns], layout.lower[columns] < layout.null[columns]
+    rises, falls = layout.freedom
     if count == 1:
         steps = np.tile([[1.0], [-1.0]], (len(origin), 1, 1)) * layout.scale[columns]
     else:
@@ -164,7 +165,7 @@ def _stretches(asimov: Asimov, rays: Rays, level: float) -> Rays:
                 near, far = (b, a) if z[b] < z[a] or np.isnan(z[a]) else (a, b)
                 pieces.append((index, t[near], t[far], min(rays.guess[index], abs(t[b] - t[a]))))
     owner, starts, ends, guess = map(np.array, zip(*pieces, strict=True))
-    return rays[owner].but(near=starts, far=ends, guess=guess, open=np.zeros(len(owner), bool))
+    return replace(rays[owner], near=starts, far=ends, guess=guess, open=np.zeros(len(owner), bool))
 
 
 def find_branches(asimov: Asimov, level: float) -> Rays:

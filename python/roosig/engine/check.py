@@ -3,7 +3,8 @@
 import numpy as np
 
 from roosig.arrays import Array
-from roosig.engine.likelihood import Batch, Likelihood
+from roosig.engine.batch import Batch
+from roosig.engine.likelihood import Likelihood
 from roosig.engine.search import Found, Search
 
 TOLERANCE = 0.01

@@ -17,7 +17,6 @@ class EventTerm(Term):
 
     def __init__(self, factor: Factor, start: Array) -> None:
         super().__init__(factor)
-        self.own_nodes: list[Array] = []
         region = factor.part.region
         if region.shape[1] not in ORDER:
             raise InputError(f"{factor.name} has {region.shape[1]} unbinned observables; the limit is {max(ORDER)}.")
@@ -73,32 +72,40 @@ class EventTerm(Term):
     def with_events(self, datasets: list[Array]) -> tuple["EventTerm", Array]:
         """This term with each dataset's events as further nodes, and the datasets' weights.
 
-        Old nodes guard against negative rates. With several datasets, a point's last column says whose it is.
+        Old nodes guard against negative rates. Points take one more column, which says whose dataset they are for.
         """
         guards = slice(None, None, 1 if self.is_exact else -(-self.size // 50))
         term, volume = copy.copy(self), self.volume[guards] * self.volume.sum() / self.volume[guards].sum()
         # RooFit keeps buffers of every length that it has seen, so lengths are rounded up to a few.
         most = max(map(len, datasets))
         term.volume = np.r_[volume, np.zeros(most + -most % max(1 << most.bit_length() >> 4, 16))]
-        blank = np.c_[self.panels.nodes[:, guards], self.panels.nodes[:, [0] * (term.size - len(volume))]]
-        term.own_nodes, weights = [np.array(blank, order="C") for _ in datasets], np.zeros((len(datasets), term.size))
-        for nodes, row, events in zip(term.own_nodes, weights, datasets, strict=True):
+        term.nodes = nodes = np.empty((len(datasets), len(self.panels.edges), term.size))
+        nodes[..., : len(volume)], nodes[..., len(volume) :] = self.panels.nodes[:, guards], self.panels.nodes[:, :1]
+        term.columns, weights = np.r_[self.columns, -1], np.zeros((len(datasets), term.size))
+        for own, row, events in zip(nodes, weights, datasets, strict=True):
             places = slice(len(volume), len(volume) + len(events))
-            nodes[:, places], row[places] = events.T, 1
-        term.nodes = term.own_nodes[0]
+            own[:, places], row[places] = events.T, 1
         return term, weights
 
-    def _evaluate(self, points: Array, nodes: Array | None) -> tuple[Array, ...]:
-        if len(self.own_nodes) < 2:
-            return self.factor.evaluate(points, nodes)
-        runs = np.split(points, np.flatnonzero(np.diff(points[:, -1])) + 1)
-        found = [self.factor.evaluate(run, self.own_nodes[int(run[0, -1])]) for run in runs]
-        return tuple(map(np.concatenate, zip(*found, strict=True)))
+    def interpolation_error(self, datasets: list[Array], weights: Array, points: Array) -> Array:
+        """What the NLL gains when events replace the nodes; NaN where a rate is negative. See `with_events`."""
+        exact, difference = self.with_events(datasets)
+        difference[:, : self.size] = -weights
+        rates, total = exact.rates(points)
+        error = -np.einsum("ik,ik->i", np.log(rates, out=rates), difference[points[:, -1].astype(int)])
+        return np.where(np.isnan(total), np.nan, error)
 
-    def log_sum(self, points: Array, weights: Array) -> Array:
-        """The weighted sum of the log rates at each point; NaN where a rate is negative."""
-        found = (self.rates(points[rows]) for rows in chunks(len(points), self.size))
-        return np.concatenate([np.where(np.isnan(total), np.nan, np.log(rates) @ weights) for rates, total in found])
+    def log_ratios(self, points: Array, events: Array, counts: Array) -> Array:
+        """Return ``[dataset, point]``: the sum of the events' log rates at each point over those at the first."""
+        sums, dataset = np.zeros((len(points), len(counts))), np.repeat(np.arange(len(counts)), counts)
+        for rows in chunks(len(events), 1, max(2e5 / len(points), 2e4)):
+            exact, (is_event,) = self.with_events([events[rows]])
+            starts = np.flatnonzero(np.diff(dataset[rows], prepend=-1))
+            for some in chunks(len(points), exact.size):
+                rates, total = exact.rates(np.c_[points[some], np.zeros(len(points[some]))])
+                logs = np.add.reduceat(np.log(rates[:, is_event > 0]), starts, axis=1)
+                sums[some, dataset[rows][starts]] += logs + 0 * total[:, None]
+        return np.asarray(np.nan_to_num(sums[1:] - sums[0], nan=-1e300).T)
 
     def weigh(self, values: Array, counts: Array) -> Array:
         return self.panels.weigh(values, counts)

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from roosig.arrays import Array, chunks
-from roosig.engine.likelihood import Batch, Likelihood
+from roosig.engine.batch import Batch
+from roosig.engine.likelihood import Likelihood
 from roosig.engine.newton import Fits, newton
 from roosig.engine.terms import GaussianTerm
 

@@ -63,7 +63,7 @@ class Layout:
         held |= {name: np.full(grid.size, stored) for name, (stored, _) in envelopes.items() if name not in held}
         self.names = [*free, *held]
         self.column = {name: index for index, name in enumerate(self.names)}
-        self.free = np.arange(len(free))
+        self.free, self.member = np.arange(len(free)), len(free)
         self.strengths = np.arange(len(pois))
         self.shapes = np.zeros(0, int)
         self.null = np.array([hypothesis.null.get(name, 0.0) for name in pois], float)
@@ -185,6 +185,12 @@ class Layout:
     def background(self) -> Array:
         """The nuisance parameters that are not searched like a mass."""
         return np.setdiff1d(self.nuisances, self.shapes)
+
+    @property
+    def freedom(self) -> tuple[Array, Array]:
+        """Which strengths may rise from the null, and which may fall."""
+        null = self.null[self.strengths]
+        return self.upper[self.strengths] > null, self.lower[self.strengths] < null
 
     def values(self, point: Array, columns: Array) -> dict[str, float]:
         return {self.names[column]: float(point[column]) for column in columns}

@@ -12,8 +12,10 @@ from roosig.engine.check import agrees_with_roofit
 from roosig.engine.fitter import Engine, Fitter, fitter_for
 from roosig.engine.layout import Layout
 from roosig.engine.likelihood import Likelihood
-from roosig.engine.roles import assign_shapes, find_nulls, jittered
+from roosig.engine.nulls import find_nulls
+from roosig.engine.roles import assign_shapes, jittered
 from roosig.engine.search import Found, Search
+from roosig.engine.slopes import Stencil, find_lone_parameters
 from roosig.errors import InputError, listing
 
 # The significance at which the signal model is first explored.
@@ -41,9 +43,7 @@ class Observed:
 def _rescale(likelihood: Likelihood, point: Array, columns: Array) -> None:
     """Set the scale of each parameter to its standard deviation with the others fixed."""
     layout, rates = likelihood.layout, likelihood.rates(point[None])
-    information = np.zeros(len(columns))
-    for own in likelihood.slopes(point[None], rates, columns, layout.scale):
-        information[own.places] += (own.fluctuating[0] ** 2) @ own.term.variance(rates.nodes[:, own.rows])[0]
+    information = Stencil(likelihood, columns).jacobian(point[None], rates)[0][0] ** 2 @ likelihood.variance(rates)[0]
     scale = np.clip(information**-0.5, 1e-5 * layout.scale[columns], (layout.upper - layout.lower)[columns] / 2)
     layout.scale[columns] = np.where(
         np.isfinite(information) & (information > 1e-12 / layout.scale[columns] ** 2), scale, layout.scale[columns]
@@ -119,7 +119,7 @@ def _survey(likelihood: Likelihood, engine: Engine, start: Array) -> Anchors:
         raise InputError(
             f"{listing(layout.names[c] for c in layout.strengths)} has no effect on the model. See --poi and --set."
         )
-    likelihood.find_lone_nodes(jittered(likelihood, sample, 0.3))
+    find_lone_parameters(likelihood, jittered(likelihood, sample, 0.3))
     return anchors
 
 

@@ -1,23 +1,22 @@
 """The exact statistic: fit the branches that can be the largest, and take the largest."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roosig.arrays import Array
+from roosig.arrays import Array, Rows
 from roosig.engine.anchors import Anchors, Ranking
+from roosig.engine.batch import Batch
 from roosig.engine.fitter import Fitter
-from roosig.engine.likelihood import Batch
 from roosig.engine.newton import Fits
+from roosig.results import TIE
 
-# Two values of q this close are equal, as far as fits can tell.
-FIT_TOLERANCE = 2e-3
 # A larger correction from a dataset's own events means that the nodes misled its fit.
 NODE_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class Found(Rows):
     """One row for each fit of a branch to a dataset."""
 
     dataset: Array
@@ -26,13 +25,6 @@ class Found:
     best: Array
     null: Array
     converged: Array
-
-    def __getitem__(self, rows: Array) -> "Found":
-        return Found(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    @classmethod
-    def joined(cls, pieces: list["Found"]) -> "Found":
-        return cls(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls)))
 
     def winning_rows(self, group: Array) -> Array:
         """The row with the largest q in each group, in the order of the groups."""
@@ -62,21 +54,18 @@ class Search:
         misled = np.zeros(len(datasets), bool)
         misled[found.dataset[~found.converged]] = True
         checked = np.argsort(found.dataset, kind="stable") if verify_all else found.winning_rows(found.dataset)
-        for rows in np.split(checked, np.flatnonzero(np.diff(found.dataset[checked])) + 1):
-            place, rows = found.dataset[rows[0]], rows[found.q[rows] > 0]
-            if len(rows) and not misled[place]:
-                null, best = likelihood.interpolation_error(
-                    batch, datasets[place], np.r_[found.null[rows], found.best[rows]]
-                ).reshape(2, -1)
-                found.q[rows] = np.maximum(found.q[rows] + 2 * (null - best), 0)
-                misled[place] = not np.all(np.abs(2 * (null - best)) < NODE_TOLERANCE)
+        rows = checked[(found.q[checked] > 0) & ~misled[found.dataset[checked]]]
+        points = np.stack([found.null[rows], found.best[rows]], axis=1).reshape(-1, found.best.shape[1])
+        null, best = (
+            likelihood.interpolation_error(batch, np.repeat(datasets[found.dataset[rows]], 2), points).reshape(-1, 2).T
+        )
+        found.q[rows] = np.maximum(found.q[rows] + 2 * (null - best), 0)
+        misled[found.dataset[rows[~(np.abs(2 * (null - best)) < NODE_TOLERANCE)]]] = True
         if not misled.any():
             return found
         exact = replace(self, fitter=replace(self.fitter, engine="events"))
         again = exact._fit_candidates(batch, datasets[misled], ranking[misled])
-        return Found.joined(
-            [found[~misled[found.dataset]], replace(again, dataset=np.flatnonzero(misled)[again.dataset])]
-        )
+        return found[~misled[found.dataset]] + replace(again, dataset=np.flatnonzero(misled)[again.dataset])
 
     def _fit(self, batch: Batch, datasets: Array, starts: tuple[Array, Array, Array], moving: Array) -> Fits:
         """Start from the quick step, unless that is worse than the anchor it came from."""
@@ -104,7 +93,7 @@ class Search:
                 own = datasets[new_place]
                 fits = self._fit(batch, own, anchors.null_starts(batch.weights, own, new_null), layout.nuisances)
                 null_row[new_place, new_null] = len(nulls.nll) + np.arange(len(own))
-                nulls = Fits(*(np.concatenate([getattr(nulls, f.name), getattr(fits, f.name)]) for f in fields(Fits)))
+                nulls = nulls + fits
             pieces.append(self._fit_branches(batch, datasets, place, branch, ranking, nulls[null_row[place, null]]))
             done[place, branch] = True
             np.maximum.at(best_z, place, np.sqrt(pieces[-1].q))
@@ -119,16 +108,16 @@ class Search:
         layout, own = self.fitter.likelihood.layout, datasets[place]
         starts = self.anchors.signal_starts(batch.weights, own, branch, ranking.level[place, branch])
         fits = self._fit(batch, own, starts, layout.free)
-        if len(rows := np.flatnonzero(~(fits.nll < nulls.nll + FIT_TOLERANCE / 2))):
+        if len(rows := np.flatnonzero(~(fits.nll < nulls.nll + TIE / 2))):
             # The null is a point of the free fit, so a worse result is a false minimum.
             again = fits.points[rows]
             shared = [*layout.free, *layout.envelopes]
             again[:, shared] = nulls.points[rows][:, shared]
             fits[rows] = self.fitter.fit(batch, own[rows], again, layout.free, starts[2][rows])
         q = 2 * (nulls.nll - fits.nll)
-        converged = fits.converged & nulls.converged & np.isfinite(q) & (q > -2 * FIT_TOLERANCE)
+        converged = fits.converged & nulls.converged & np.isfinite(q) & (q > -2 * TIE)
         at_null = np.all(fits.points[:, layout.strengths] == layout.null[layout.strengths], axis=1)
-        if len(rows := np.flatnonzero(at_null & (q > FIT_TOLERANCE))):
+        if len(rows := np.flatnonzero(at_null & (q > TIE))):
             # The free fit has found a better null than the null fit did.
             nulls.points[rows] = fits.points[rows]
         return Found(

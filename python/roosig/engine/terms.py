@@ -24,7 +24,7 @@ class Term(ABC):
     is_counted = False
 
     def __init__(self, factor: Factor) -> None:
-        self.factor = factor
+        self.factor, self.columns = factor, factor.columns
         part = factor.part
         self.observed = np.atleast_2d(part.observed)
         self.draws = None if part.extended else round(part.observed.sum()) if part.bins else len(part.observed)
@@ -35,15 +35,16 @@ class Term(ABC):
 
     def rates(self, points: Array, nodes: Array | None = None) -> tuple[Array, Array]:
         """The rates and the total at each point. The total is NaN where a rate is negative."""
-        rates, events, covered = self._evaluate(points, self.nodes if nodes is None else nodes)
+        return self.own_rates(points.take(self.columns, axis=1), nodes)
+
+    def own_rates(self, points: Array, nodes: Array | None = None) -> tuple[Array, Array]:
+        """The same for points that hold only this term's ``columns``."""
+        rates, events, covered = self.factor.evaluate(points, self.nodes if nodes is None else nodes)
         total = self._total(rates, events, covered)
         if rates.size and not rates.min() >= self.floor:
             total[~(rates.min(axis=1) > -1e-12)] = np.nan
             np.fmax(rates, self.floor, out=rates)
         return rates, total
-
-    def _evaluate(self, points: Array, nodes: Array | None) -> tuple[Array, ...]:
-        return self.factor.evaluate(points, nodes)
 
     def _total(self, rates: Array, events: Array, covered: Array) -> Array:
         """Scale RooFit's densities, in place, to the events that are expected."""
@@ -71,6 +72,10 @@ class Term(ABC):
         """A small change of the log rates. This form stays exact for linear rates next to zero."""
         return np.asarray((moved - rates) / rates)
 
+    def fluctuating(self, slopes: Array) -> Array:
+        """The part of the slopes that a fluctuation of the data sees."""
+        return slopes
+
     def sampled(self, rates: Array, total: Array) -> Array:
         """The total that makes the likelihood the density of what `draw` samples."""
         return total
@@ -82,7 +87,7 @@ class Term(ABC):
     def draw(
         self, points: Array, rates: Array, total: Array, toys: Array, rng: np.random.Generator, effort: int
     ) -> tuple[Array, Array]:
-        """Draw ``toys[i]`` datasets at each point. Return the values, and how many rows each toy has."""
+        """Draw ``toys[i]`` datasets at each point of own columns. Return the values, and the rows of each toy."""
 
 
 class BinTerm(Term):
@@ -181,8 +186,7 @@ class GaussianTerm(Term):
     def change(self, moved: Array, rates: Array) -> Array:
         return np.asarray(np.log(moved / rates))
 
-    def centred(self, slopes: Array) -> Array:
-        """Slopes less what all nodes share, which no fluctuation of the data changes."""
+    def fluctuating(self, slopes: Array) -> Array:
         return np.asarray(slopes - slopes.mean(axis=-1, keepdims=True))
 
     def sampled(self, rates: Array, total: Array) -> Array:

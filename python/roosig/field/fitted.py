@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from roosig.arrays import Array, chunks
-from roosig.engine.anchors import Expansions
+from roosig.engine.expansions import Expansions
 from roosig.engine.fitter import Fitter
+from roosig.engine.nulls import Nulls, find_nulls
 from roosig.engine.observed import Observed
-from roosig.engine.roles import Nulls, find_nulls
 from roosig.errors import InputError
 from roosig.field.covariance import Covariance
 from roosig.toys.mixture import Components, Mixture

@@ -10,10 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roosig.arrays import Array, chunks
-from roosig.results import Curve, Result, Toys
-
-# Values of q this close are tied, as far as fits can tell.
-TIE = 2e-3
+from roosig.results import TIE, Curve, Result, Toys
 
 
 def tail_start(q: Array | float, is_own: bool = False) -> Array:

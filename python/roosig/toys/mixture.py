@@ -1,16 +1,17 @@
 """The distribution that toys are drawn from, and their weights."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roosig.arrays import Array, chunks, log_sum_exp
-from roosig.engine.likelihood import Batch, Likelihood, Rates
+from roosig.arrays import Array, Rows, chunks, log_sum_exp
+from roosig.engine.batch import Batch
+from roosig.engine.likelihood import Likelihood, Rates
 from roosig.workspace.session import loops
 
 
 @dataclass(frozen=True, eq=False)
-class Components:
+class Components(Rows):
     """Points of the model with their shares of the toys.
 
     A ``power`` above 1 pushes counts further from the null than the model itself can go. A power
@@ -22,15 +23,6 @@ class Components:
     shares: Array
     powers: Array
     spares: Array
-
-    def __len__(self) -> int:
-        return len(self.points)
-
-    def __getitem__(self, rows: Array | slice) -> "Components":
-        return Components(self.points[rows], self.shares[rows], self.powers[rows], self.spares[rows])
-
-    def __add__(self, other: "Components") -> "Components":
-        return Components(*(np.r_[getattr(self, field.name), getattr(other, field.name)] for field in fields(self)))
 
     def scaled(self, total: float) -> "Components":
         return replace(self, shares=self.shares * total / (self.shares.sum() or 1))
@@ -99,7 +91,9 @@ class Mixture:
         terms = enumerate(zip(likelihood.terms, likelihood.slices, strict=True))
         return likelihood.batch(
             [
-                term.draw(points, rates.nodes[:, rows], rates.totals[:, index], toys[used], rng, self.effort)
+                term.draw(
+                    points[:, term.columns], rates.nodes[:, rows], rates.totals[:, index], toys[used], rng, self.effort
+                )
                 for index, (term, rows) in terms
             ]
         )
@@ -109,11 +103,9 @@ class Mixture:
         densities = batch.weights[rows] @ self._ratios.T
         densities += self._offsets
         for place, term in self._inexact:
-            points = np.r_[self.ensemble[None], self.components.points]
-            for row, index in enumerate(range(len(batch))[rows]):
-                exact, (weights,) = term.with_events([batch.term_values(place, index)])
-                logs = exact.log_sum(points, weights)
-                densities[row] += np.nan_to_num(logs[1:] - logs[0], nan=-1e300)
+            first, last, _ = rows.indices(len(batch))
+            ends, points = batch.ends[place][first : last + 1], np.r_[self.ensemble[None], self.components.points]
+            densities += term.log_ratios(points, batch.values[place][ends[0] : ends[-1]], np.diff(ends))
         return np.asarray(densities)
 
     def log_weights(self, batch: Batch) -> Array:

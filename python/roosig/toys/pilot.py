@@ -8,8 +8,8 @@ import numpy as np
 from roosig.arrays import Array, log_sum_exp
 from roosig.engine.anchors import Ranking
 from roosig.engine.asimov import Asimov
+from roosig.engine.batch import Batch
 from roosig.engine.check import agrees_with_roofit, fit_cost
-from roosig.engine.likelihood import Batch
 from roosig.engine.search import Found, Search
 from roosig.engine.terms import GaussianTerm
 from roosig.errors import InputError

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roosig.arrays import Array, distinct_rows
-from roosig.engine.likelihood import Batch, Likelihood
+from roosig.engine.batch import Batch
+from roosig.engine.likelihood import Likelihood
 from roosig.engine.search import Search
 from roosig.results import Toys
 from roosig.running.workers import Crash

@@ -1,6 +1,7 @@
 """Choosing the mixture's components from the Asimov datasets of the signal model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def components_at(asimov: Asimov, anchors: Anchors, level: int) -> Components:
     weight = np.exp(-(distance**2 - distance.min() ** 2) / 2)
     short = (z < target - 0.1) & (weight > 1e-3)
     if len(rows := np.flatnonzero(short & rays.open)):
-        beyond = rays[rows].but(far=np.full(len(rows), np.inf))
+        beyond = replace(rays[rows], far=np.full(len(rows), np.inf))
         _, points[rows], residuals[rows] = asimov.reach(beyond, np.minimum(distance[rows], 3 * target + 10))
         z[rows] = np.linalg.norm(residuals[rows], axis=1)
     powers = np.where(short & (z < distance - 0.1), np.minimum(distance / np.maximum(z, 1e-3), 10), 1.0)

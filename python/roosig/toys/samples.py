@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from roosig.arrays import Array
-from roosig.engine.likelihood import Batch, Likelihood
+from roosig.engine.batch import Batch
+from roosig.engine.likelihood import Likelihood
 from roosig.errors import InputError
 from roosig.results import Toys
 from roosig.toys.mixture import Components

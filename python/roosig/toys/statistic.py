@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from roosig.arrays import Array
-from roosig.engine.likelihood import Batch, Likelihood
+from roosig.engine.batch import Batch
+from roosig.engine.likelihood import Likelihood
 from roosig.workspace.export import to_roofit
 from roosig.workspace.parts import Part
 

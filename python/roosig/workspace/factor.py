@@ -10,54 +10,13 @@ from roosig.arrays import Array, distinct_rows
 from roosig.errors import InputError
 from roosig.workspace.binning import pdf_edges
 from roosig.workspace.channels import normalisation_set
+from roosig.workspace.function import Function
 from roosig.workspace.parts import Part
-from roosig.workspace.session import arg_list, loops, members, owned, root, variables
+from roosig.workspace.session import members, owned, root, variables
 from roosig.workspace.structure import multi_pdfs
 
 if TYPE_CHECKING:
     from roosig.engine.layout import Layout
-
-
-class Function:
-    """A RooFit function of some observables, called on rows of layout columns."""
-
-    def __init__(
-        self, node: Any, part: Part, observables: tuple[str, ...], layout: "Layout", normalise: bool = False
-    ) -> None:
-        used = variables(node)
-        names = [
-            name for name in part.parameters if name in used and name in layout.column and not used[name].isCategory()
-        ]
-        self._columns = np.array([layout.column[name] for name in names], int)
-        self._dimensions = len(observables)
-        self._loop = loops().Function(node, arg_list(used[n] for n in observables), arg_list(used[n] for n in names))
-        self._normalise = normalise
-        self._nodes: Array | None = None
-        self._compiled = False
-
-    def __call__(self, points: Array, nodes: Array | None = None, extended: bool = False) -> tuple[Array, Array]:
-        if not self._compiled:
-            self._loop.compile(self._normalise)
-            self._compiled = True
-        own = np.ascontiguousarray(points[:, self._columns])
-        width = 1 if nodes is None else nodes.shape[1]
-        values, totals = np.empty((len(own), width)), np.ones(len(own))
-        # The evaluator keeps the address, so the array must outlive this call.
-        address = 0 if nodes is None or nodes is self._nodes else nodes.ctypes.data
-        self._nodes = nodes
-        self._loop.evaluate(
-            address, width, own.ctypes.data, len(own), values.ctypes.data, extended * totals.ctypes.data
-        )
-        return values, totals
-
-    def generate(self, points: Array, counts: Array, effort: int) -> Array:
-        own = np.ascontiguousarray(points[:, self._columns])
-        # Setting up a generator is costly, so neighbours that differ elsewhere share one.
-        starts = np.flatnonzero(np.r_[True, np.any(own[1:] != own[:-1], axis=1)])
-        own, counts = own[starts], np.add.reduceat(counts, starts).astype(np.int64)
-        events = np.full((counts.sum(), self._dimensions), np.nan)
-        self._loop.generate(own.ctypes.data, counts.ctypes.data, len(own), effort, events.ctypes.data)
-        return events
 
 
 def covered_fraction(part: Part, pdf: Any) -> Any:
@@ -81,47 +40,50 @@ def is_bin_sum(part: Part) -> bool:
 class Variant:
     """A term in one workspace of a series, with one choice for each RooMultiPdf."""
 
-    def __init__(self, part: Part, layout: "Layout", point: Array, is_sum: bool) -> None:
-        self.part, self.pdf, self._layout, self._is_sum = part, part.pdf, layout, is_sum
+    def __init__(self, part: Part, point: dict[str, float], is_sum: bool) -> None:
+        self.part, self.pdf, self._names, self._is_sum = part, part.pdf, list(point), is_sum
         if envelopes := multi_pdfs(part.pdf):
             self._customizer = root().RooCustomizer(part.pdf, "chosen")
             for multi, index in envelopes:
-                column = layout.column.get(index.GetName())
-                chosen = multi.getPdf(index.getCurrentIndex() if column is None else int(point[column]))
+                chosen = multi.getPdf(int(point.get(index.GetName(), index.getCurrentIndex())))
                 self._customizer.replaceArg(multi, chosen)
             self.pdf = chosen if multi.GetName() == part.pdf.GetName() else self._customizer.build()
 
     @cached_property
     def density(self) -> Function:
         if self.part.is_count:
-            return Function(self.pdf.getMean(), self.part, (), self._layout)
-        return Function(self.pdf, self.part, self.part.observables, self._layout, normalise=not self._is_sum)
+            return Function(self.pdf.getMean(), (), self._names)
+        return Function(self.pdf, self.part.observables, self._names, normalise=not self._is_sum)
 
     @cached_property
     def covered(self) -> Function | None:
         """What share of the distribution the observables' range admits, where that is not all."""
         part = self.part
         if part.is_count and (part.region[0, 0, 0] > 0 or np.isfinite(part.region[0, 0, 1])):
-            return Function(owned(self.pdf.createIntegral(normalisation_set(part))), part, (), self._layout)
+            return Function(owned(self.pdf.createIntegral(normalisation_set(part))), (), self._names)
         if part.fit_range and not self._is_sum:
-            return Function(covered_fraction(part, self.pdf), part, (), self._layout)
+            return Function(covered_fraction(part, self.pdf), (), self._names)
         return None
 
     @cached_property
     def generator(self) -> Function:
-        return Function(self.pdf, self.part, self.part.observables, self._layout)
+        return Function(self.pdf, self.part.observables, self._names)
 
 
 class Factor:
-    """One term across all its variants. It pickles as a recipe, to be rebuilt in a worker."""
+    """One term across all its variants. It pickles as a recipe, to be rebuilt in a worker.
+
+    Its points hold only its own ``columns`` of the layout. The ``selectors`` among them choose the variant.
+    """
 
     def __init__(self, layout: "Layout", name: str) -> None:
         self.layout, self.name = layout, name
         self.part = layout.part(name)
         parts = [layout.part(name, member) for member in range(len(layout.keys))]
         used = {layout.column[key] for part in parts for key in part.parameters if key in layout.column}
-        self.columns = np.array(sorted(used), int)
-        self.selectors = [len(layout.free)] * (len(parts) > 1) + sorted(used & layout.penalties.keys())
+        selectors = used & layout.penalties.keys() | ({layout.member} if len(parts) > 1 else set())
+        self.columns = np.array(sorted(used | selectors), int)
+        self.selectors = np.searchsorted(self.columns, sorted(selectors)).tolist()
         self.is_sum = all(map(is_bin_sum, parts))
         self._variants: dict[tuple[float, ...], Variant] = {}
 
@@ -129,10 +91,12 @@ class Factor:
         return Factor, (self.layout, self.name)
 
     def variant(self, point: Array) -> Variant:
-        key = tuple(point[self.selectors])
+        key = tuple(point[place] for place in self.selectors)
         if key not in self._variants:
-            part = self.layout.part(self.name, int(point[len(self.layout.free)]))
-            self._variants[key] = Variant(part, self.layout, point, self.is_sum)
+            names = self.layout.names
+            values = {names[column]: value for column, value in zip(self.columns, point, strict=False)}
+            part = self.layout.part(self.name, int(values.get(names[self.layout.member], 0)))
+            self._variants[key] = Variant(part, values, self.is_sum)
         return self._variants[key]
 
     def _groups(self, points: Array) -> Iterator[tuple[Variant, Array]]:
@@ -150,7 +114,7 @@ class Factor:
         """
         if not self.selectors and len(points):
             return self._evaluate(self.variant(points[0]), points, nodes)
-        values = np.empty((len(points), 1 if nodes is None else nodes.shape[1]))
+        values = np.empty((len(points), 1 if nodes is None else nodes.shape[-1]))
         totals, covered = np.empty((2, len(points)))
         for variant, rows in self._groups(points):
             values[rows], totals[rows], covered[rows] = self._evaluate(variant, points[rows], nodes)
@@ -158,10 +122,13 @@ class Factor:
 
     def generate(self, points: Array, counts: Array, effort: int) -> Array:
         """Draw ``counts[i]`` events at each point, over the observables' full range."""
-        events = np.empty((counts.sum(), len(self.part.observables)))
-        for variant, rows in self._groups(points):
-            chosen = np.repeat(np.isin(np.arange(len(points)), rows), counts) if self.selectors else slice(None)
-            events[chosen] = variant.generator.generate(points[rows], counts[rows], effort)
+        if self.selectors:
+            events = np.empty((counts.sum(), len(self.part.observables)))
+            for variant, rows in self._groups(points):
+                chosen = np.repeat(np.isin(np.arange(len(points)), rows), counts)
+                events[chosen] = variant.generator.generate(points[rows], counts[rows], effort)
+        else:
+            events = self.variant(points[0]).generator.generate(points, counts, effort)
         if np.isnan(events).any():
             raise InputError(f"RooFit cannot generate events from {self.part.pdf.GetName()}.")
         return events

@@ -135,21 +135,26 @@ struct Function {
    RooAbsReal *copy, *compiled = nullptr;
    RooFit::Evaluator *evaluator = nullptr;
    RooArgSet observables;
-   std::vector<RooRealVar *> pointers;
-   std::vector<double> current;
+   RooRealVar **parameters;
+   const long *places;
+   double *current;
+   const double *nodes = nullptr;
+   long count, width = 1, loaded = 0;
+   bool stacked = false;
 
-   Function(const RooAbsReal &original, const RooArgList &obs, const RooArgList &pars)
-      : copy(static_cast<RooAbsReal *>(original.cloneTree()))
+   // A point has the value of pars[k] in its column columns[k].
+   Function(const RooAbsReal &original, const RooArgList &obs, const RooArgList &pars, Address columns)
+      : copy(static_cast<RooAbsReal *>(original.cloneTree())), parameters(new RooRealVar *[pars.size()]),
+        places((const long *)columns), current(new double[pars.size()]), count(pars.size())
    {
       RooArgSet leaves;
       copy->leafNodeServerList(&leaves);
       for (int k = 0, n = obs.size(); k < n; ++k)
          observables.add(*leaves.find(obs[k]));
-      for (int k = 0, n = pars.size(); k < n; ++k) {
-         auto *leaf = static_cast<RooRealVar *>(leaves.find(pars[k]));
-         leaf->setRange(-RooNumber::infinity(), RooNumber::infinity());
-         pointers.push_back(leaf);
-         current.push_back(leaf->getVal());
+      for (int k = 0; k < count; ++k) {
+         parameters[k] = static_cast<RooRealVar *>(leaves.find(pars[k]));
+         parameters[k]->setRange(-RooNumber::infinity(), RooNumber::infinity());
+         current[k] = parameters[k]->getVal();
       }
    }
 
@@ -158,6 +163,8 @@ struct Function {
       delete evaluator;
       delete compiled;
       delete copy;
+      delete[] parameters;
+      delete[] current;
    }
 
    void compile(bool normalise)
@@ -166,24 +173,30 @@ struct Function {
       evaluator = new RooFit::Evaluator(*compiled);
    }
 
-   void set(Address points, long row)
+   void set(const double *point)
    {
-      const int n = pointers.size();
-      const double *point = (const double *)points + row * n;
-      RooRealVar **parameter = pointers.data();
-      double *last = current.data();
-      for (int k = 0; k < n; ++k)
-         if (last[k] != point[k])
-            parameter[k]->setVal(last[k] = point[k]);
+      for (int k = 0; k < count; ++k)
+         if (current[k] != point[places[k]])
+            parameters[k]->setVal(current[k] = point[places[k]]);
    }
 
-   // Values at `width` nodes for n points, and the expected events if `totals` is given.
-   void evaluate(Address nodes, long width, Address points, long n, Address values, Address totals)
+   void use(Address table, long length, bool several)
    {
-      for (int k = 0, count = observables.size(); nodes && k < count; ++k)
-         evaluator->setInput(observables[k]->GetName(), {(const double *)nodes + k * width, size_t(width)}, false);
+      nodes = (const double *)table, width = length, stacked = several, loaded = -1;
+   }
+
+   // Values at the nodes for n points, and the expected events if `totals` is given.
+   void evaluate(Address points, long n, long columns, Address values, Address totals)
+   {
+      const int dimensions = observables.size();
       for (long i = 0; i < n; ++i) {
-         set(points, i);
+         const double *point = (const double *)points + i * columns;
+         if (const long wanted = stacked ? point[columns - 1] : 0; wanted != loaded) {
+            loaded = wanted;
+            for (int k = 0; k < dimensions; ++k)
+               evaluator->setInput(observables[k]->GetName(), {nodes + (loaded * dimensions + k) * width, size_t(width)}, false);
+         }
+         set(point);
          const auto result = evaluator->run();
          double *row = (double *)values + i * width;
          if (long(result.size()) == width)
@@ -197,7 +210,7 @@ struct Function {
    }
 
    // counts[i] events at point i. `effort` scales the cells of RooFit's numeric sampler.
-   void generate(Address points, Address counts, long n, int effort, Address events)
+   void generate(Address points, long n, long columns, Address counts, int effort, Address events)
    {
       auto &pdf = *static_cast<RooAbsPdf *>(copy);
       auto *out = (double *)events;
@@ -207,28 +220,36 @@ struct Function {
       for (int k = 0; k < dimensions; ++k)
          if (!direct.find(*observables[k]) || !pdf.isDirectGenSafe(*observables[k]))
             code = 0;
+      auto **row = new RooAbsReal *[dimensions];
       RooArgSet *foam = nullptr;
       if (effort > 1) {
          foam = &RooAbsPdf::defaultGeneratorConfig()->getConfigSection("RooFoamGenerator");
          foam->setRealValue("nSample", foam->getRealValue("nSample") * effort);
       }
       for (long i = 0; i < n; ++i) {
-         const long count = ((const long *)counts)[i];
-         if (!count)
+         const long wanted = ((const long *)counts)[i];
+         if (!wanted)
             continue;
-         set(points, i);
-         RooDataSet *data = code ? nullptr : pdf.generate(observables, double(count), false, false);
+         set((const double *)points + i * columns);
+         RooDataSet *data = code ? nullptr : pdf.generate(observables, double(wanted), false, false);
+         if (!code && !data)
+            break;
          if (code)
             pdf.initGenerator(code);
-         for (long event = 0; event < count && (code || data); ++event) {
+
+         for (int k = 0; k < dimensions; ++k)
+            row[k] = static_cast<RooAbsReal *>((code ? observables : *data->get()).find(*observables[k]));
+         for (long event = 0; event < wanted; ++event) {
             if (code)
                pdf.generateEvent(code);
-            const RooArgSet &row = code ? observables : *data->get(event);
+            else
+               data->get(event);
             for (int k = 0; k < dimensions; ++k)
-               *out++ = static_cast<RooAbsReal *>(row.find(*observables[k]))->getVal();
+               *out++ = row[k]->getVal();
          }
          delete data;
       }
+      delete[] row;
       if (foam)
          foam->setRealValue("nSample", foam->getRealValue("nSample") / effort);
    }

@@ -95,7 +95,7 @@ class Reference:
 
     def __init__(self, layout: "Layout", factors: list[Factor]) -> None:
         self._factors, self._layout = factors, layout
-        self._selectors = sorted({column for factor in factors for column in factor.selectors})
+        self._selectors = sorted({column for factor in factors for column in factor.columns[factor.selectors]})
         self._built: dict[tuple[float, ...], tuple[_Nll, dict[int, Any]]] = {}
         self._loaded: dict[tuple[float, ...], Sequence[Array]] = {}
 
@@ -105,7 +105,7 @@ class Reference:
     def _prepare(self, dataset: Sequence[Array], point: Array) -> tuple[_Nll, dict[int, Any]]:
         layout, key = self._layout, tuple(point[self._selectors])
         if key not in self._built:
-            nll = _Nll([factor.variant(point) for factor in self._factors])
+            nll = _Nll([factor.variant(point[factor.columns]) for factor in self._factors])
             for leaf in nll.leaves:
                 leaf.setConstant(True)
             own = {c: nll.nodes[n] for n, c in layout.column.items() if n in nll.nodes and c not in layout.penalties}

@@ -1,0 +1,79 @@
+"""Quadratic models of the NLL about fixed points, whose scores are linear in the data."""
+
+import numpy as np
+
+from roosig.arrays import Array, chunks
+from roosig.engine.asimov import whitening
+from roosig.engine.likelihood import Likelihood
+from roosig.engine.slopes import Stencil
+from roosig.errors import InputError
+
+MAX_ELEMENTS = 1_500_000_000
+
+
+class Expansions:
+    """Quadratic models of the NLL about some points, in the background parameters and one direction.
+
+    For data ``reference + d``, ``matrix @ d + offset`` gives the whitened score, the direction's
+    last, and then the log likelihood ratio to the reference point.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, reference: Array, points: Array, directions: Array | None = None
+    ) -> None:
+        layout, self.points = likelihood.layout, points
+        # A branch holds its shape parameters; a null, which has no direction, profiles them too.
+        self.columns = layout.nuisances if directions is None else layout.background
+        self.directions = directions = np.zeros_like(points) if directions is None else directions
+        count, moving = len(self.columns) + 1, np.r_[self.columns, layout.strengths]
+        if len(points) * count * likelihood.size > MAX_ELEMENTS:
+            raise InputError(
+                f"grid points x parameters x bins is over the limit of {MAX_ELEMENTS:,}. Scan fewer points."
+            )
+        origin = likelihood.rates(reference[None])
+        self.centre = likelihood.expected(origin)[0]
+        self.matrix = np.empty((count + 1, len(points), likelihood.size), np.float32)
+        self.offset = np.empty((count + 1, len(points)), np.float32)
+        self.whiten = np.empty((len(points), count, count), np.float32)
+        self.scale = np.tile(layout.scale, (len(points), 1))
+        stencil = Stencil(likelihood, moving)
+        for rows in chunks(len(points), len(moving) * likelihood.size, 2e5 * min(len(likelihood.terms), 50)):
+            rates = likelihood.rates(points[rows])
+            slopes, score = stencil.jacobian(points[rows], rates)
+            variance = likelihood.variance(rates)
+            information = np.einsum("ipk,ik->ip", slopes[:, count - 1 :] ** 2, variance)
+            self.scale[rows, layout.strengths] = np.where(
+                information > 0, information**-0.5, layout.scale[layout.strengths]
+            ).clip(1e-4 * layout.scale[layout.strengths], (layout.upper - layout.lower)[layout.strengths])
+            score += (slopes @ (self.centre - likelihood.expected(rates))[..., None])[..., 0]
+            along = directions[rows][:, layout.strengths]
+            slopes = np.concatenate([slopes[:, : count - 1], along[:, None] @ slopes[:, count - 1 :]], axis=1)
+            score = np.c_[score[:, : count - 1], (along * score[:, count - 1 :]).sum(axis=1)]
+            whiten = whitening(slopes, variance)
+            ratios = np.log(rates.nodes / origin.nodes)
+            value = ratios @ self.centre - (rates.totals - origin.totals).sum(axis=1)
+            self.matrix[:-1, rows], self.matrix[-1, rows] = (
+                np.clip(whiten @ slopes, -1e6, 1e6).transpose(1, 0, 2),
+                ratios,
+            )
+            self.offset[:-1, rows] = np.clip((whiten @ score[..., None])[..., 0].T, -1e6, 1e6)
+            self.offset[-1, rows], self.whiten[rows] = np.nan_to_num(value, nan=-1e30), np.clip(whiten, -1e30, 1e30)
+
+    def project(self, weights: Array) -> Array:
+        """Return ``[dataset, row, point]``."""
+        change = (weights - self.centre).astype(np.float32)
+        projected = (change @ self.matrix.reshape(-1, len(self.centre)).T).reshape(len(weights), *self.offset.shape)
+        projected += self.offset
+        return np.asarray(projected)
+
+    def starts(self, weights: Array, datasets: Array, which: Array, limits: tuple[Array, Array]) -> Array:
+        """Where one step takes each dataset from its own point, within ``limits`` on the last score."""
+        points = self.points[which]
+        for rows in chunks(len(which), len(self.matrix) * len(self.centre), 1e6):
+            own, change = which[rows], (weights[datasets[rows]] - self.centre).astype(np.float32)
+            score = np.einsum("pik,ik->ip", self.matrix[:-1, own], change) + self.offset[:-1, own].T
+            score[:, -1] = np.clip(score[:, -1], limits[0][own], limits[1][own])
+            step = np.nan_to_num((score[:, None] @ self.whiten[own])[:, 0])
+            points[rows, self.columns] += step[:, :-1]
+            points[rows] += step[:, -1:] * self.directions[own]
+        return points

@@ -1,0 +1,39 @@
+"""The null hypothesis across the grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from roosig.arrays import Array, chunks, distinct_rows
+from roosig.engine.likelihood import Likelihood
+from roosig.engine.roles import jittered
+
+
+@dataclass(frozen=True, eq=False)
+class Nulls:
+    """The null hypothesis at each grid point: ``points[index[grid point]]``.
+
+    Usually one serves the whole grid; a spurious-signal term makes one for each mass.
+    """
+
+    ensemble: Array
+    points: Array
+    index: Array
+
+
+def find_nulls(likelihood: Likelihood, ensemble: Array) -> Nulls:
+    """Grid points share a null if a random sum of their log rates is the same, at generic nuisance values."""
+    layout = likelihood.layout
+    grid = np.arange(layout.hypothesis.grid.size)
+    generic = jittered(likelihood, ensemble[None], 0.3)[0]
+    at_bound = (generic[layout.free] == ensemble[layout.free]) & np.isin(layout.free, layout.background)
+    generic[layout.free] += np.where(generic[layout.free] > layout.lower, -0.1, 0.1) * layout.scale * at_bound
+    mixer, summary = np.random.default_rng(0).normal(size=likelihood.size), np.empty(len(grid))
+    first = likelihood.rates(layout.on_grid(generic, grid[:1]))
+    for rows in chunks(len(grid), likelihood.size):
+        rates = likelihood.rates(layout.on_grid(generic, grid[rows]))
+        totals = rates.totals / (np.abs(first.totals) + 1)
+        summary[rows] = np.log(rates.nodes / first.nodes) @ mixer + totals.sum(axis=1)
+    summary = np.round(summary - summary[0], 9) + 0.0
+    first_rows, index = distinct_rows(np.where(np.isfinite(summary), summary, 1e9 + grid)[:, None])
+    return Nulls(ensemble, layout.on_grid(ensemble, first_rows), index)
