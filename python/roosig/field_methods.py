@@ -15,8 +15,8 @@ from roosig.field.fitted import AsimovRefits, Linearised, ToyScans
 from roosig.grid import Grid
 from roosig.results import Result
 from roosig.running.identity import difference
+from roosig.running.progress import Progress
 from roosig.running.settings import Run
-from roosig.running.toy_run import progress_bar
 from roosig.running.workers import Job, Workers
 from roosig.toys.pilot import draw_checked
 from roosig.toys.plan import blocks, stream, toy_cost
@@ -28,11 +28,10 @@ DEFAULT_TOYS, MAX_TOY_FITS = 2000, 100_000_000
 def _gather(job: Job, tasks: list[Any], analysis: Analysis, run: Run, workers: Workers) -> Array:
     pieces: list[Array] = []
     model = analysis.observed.likelihood.layout.model
-    with progress_bar(run, " tasks") as bar:
-        bar.total = len(tasks)
+    with Progress(run.progress, " tasks") as progress:
         for piece in workers.results(job, tasks, lambda: len(pieces) / len(tasks), lambda: model.is_portable):
             pieces.append(piece)
-            bar.update()
+            progress.show(len(pieces), len(tasks))
     return np.concatenate(pieces)
 
 

@@ -5,7 +5,8 @@ Gauss-Legendre nodes. Its sum over a toy's events is then a weighted sum over no
 share, and the same nodes integrate it. RooFit is evaluated at the nodes, not at each event.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -50,6 +51,10 @@ class Panels:
         return np.linalg.inv(np.vander(self._rule[0], increasing=True))
 
     @cached_property
+    def _to_all_nodes(self) -> Array:
+        return reduce(np.kron, [self._to_nodes] * len(self.edges))
+
+    @cached_property
     def nodes(self) -> Array:
         axes = [(edge[:-1, None] + np.diff(edge)[:, None] * (self._rule[0] + 1) / 2).ravel() for edge in self.edges]
         return np.stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")])
@@ -62,24 +67,22 @@ class Panels:
     def weigh(self, events: Array, counts: Array) -> Array:
         """The node weights of toys that hold ``counts`` of the events each."""
         weights, ends = np.empty((len(counts), self.size)), np.r_[0, np.cumsum(counts)]
-        for toys in chunks(len(counts), len(events) / max(len(counts), 1), 5e4):
+        for toys in chunks(len(counts), len(events) / max(len(counts), 1) + self.size / 8, 1.6e4):
             weights[toys] = self._weigh(events[ends[toys.start] : ends[toys.stop]], counts[toys])
         return weights
 
     def _weigh(self, events: Array, counts: Array) -> Array:
         cell, positions = np.repeat(np.arange(len(counts)), counts), []
         for edge, values in zip(self.edges, events.T, strict=True):
-            panel = np.searchsorted(edge[1:-1], values, side="right")
-            cell = cell * (len(edge) - 1) + panel
+            panel = _panels_of(edge, values)
+            cell *= len(edge) - 1
+            cell += panel
             positions.append((values - edge[panel]) * (2 / np.diff(edge))[panel] - 1)
         panels = [len(edge) - 1 for edge in self.edges]
-        products = [np.ones(len(events))]
-        for position in positions:
-            products = [power for product in products for power in _powers(product, position, self.order)]
-        moments = np.stack([np.bincount(cell, product, len(counts) * int(np.prod(panels))) for product in products], -1)
-        weights = (moments @ reduce(np.kron, [self._to_nodes] * len(panels))).reshape(
-            -1, *panels, *[self.order] * len(panels)
-        )
+        moments = np.zeros((self.order ** len(panels), len(counts) * math.prod(panels)))
+        for moment, product in zip(moments, _monomials(np.ones(len(events)), positions, self.order), strict=True):
+            moment[:] = np.bincount(cell, product, len(moment))
+        weights = (moments.T @ self._to_all_nodes).reshape(-1, *panels, *[self.order] * len(panels))
         interleaved = [axis + 1 + offset for axis in range(len(panels)) for offset in (0, len(panels))]
         return np.asarray(weights.transpose(0, *interleaved).reshape(len(counts), -1))
 
@@ -111,8 +114,18 @@ class Panels:
         )
 
 
-def _powers(first: Array, position: Array, count: int) -> list[Array]:
-    powers = [first]
-    for _ in range(count - 1):
-        powers.append(powers[-1] * position)
-    return powers
+def _panels_of(edge: Array, values: Array) -> Array:
+    """Like searchsorted, which is slow on values in random order: halve the span of all values at once."""
+    steps = (len(edge) - 2).bit_length()
+    lows = np.r_[edge[:-1], np.full(2**steps, np.inf)]
+    panel = np.zeros(len(values), int)
+    for bit in reversed(range(steps)):
+        panel += (values >= lows[1 << bit :].take(panel)) << bit
+    return panel
+
+
+def _monomials(first: Array, positions: list[Array], order: int) -> Iterator[Array]:
+    """``first`` times every product of the positions' powers below the order, the last position fastest."""
+    for power in range(order):
+        first = first * positions[0] if power else first
+        yield from _monomials(first, positions[1:], order) if len(positions) > 1 else [first]

@@ -3,14 +3,13 @@
 import math
 from dataclasses import replace
 from itertools import islice
-from typing import NoReturn
 
 import numpy as np
-from tqdm import tqdm
 
 from roosig.errors import InputError
 from roosig.results import Result, Toys
 from roosig.running.checkpoints import Checkpoints
+from roosig.running.progress import Progress
 from roosig.running.settings import MAX_TOYS, Run
 from roosig.running.workers import Workers
 from roosig.toys.estimate import Tally, tail_start, with_toys
@@ -19,12 +18,6 @@ from roosig.toys.plan import Block, Plan, blocks
 # Fewer toys in the tail than this cannot be trusted to know their own error.
 MIN_EFFECTIVE = 30
 MAX_FRUITLESS = 100_000
-
-
-def progress_bar(run: Run, unit: str) -> "tqdm[NoReturn]":
-    """A bar on standard error; unless asked for, only in a terminal and once the work takes a while."""
-    disable = None if run.progress is None else not run.progress
-    return tqdm(unit=unit, unit_scale=True, leave=False, disable=disable, delay=0 if run.progress else 0.5)
 
 
 def _needed(tally: Tally, run: Run, is_certain: bool) -> float:
@@ -62,7 +55,7 @@ def run_toys(plan: Plan, base: Result, run: Run, workers: Workers, checkpoints: 
         lambda: not plan.statistic and plan.mixture.likelihood.layout.model.is_portable,
     )
     try:
-        with progress_bar(run, " toys") as bar:
+        with Progress(run.progress, " toys") as progress:
             for block in schedule:
                 pieces.append(_stored(earlier, block, largest) or next(thrown))
                 tally += Tally.of(pieces[-1], start)
@@ -76,9 +69,8 @@ def run_toys(plan: Plan, base: Result, run: Run, workers: Workers, checkpoints: 
                         f"hardly any of {tally.count:,} toys count at q = {base.q_obs:g}. The model may not allow "
                         "that q, or only far beyond the range of a parameter (--range)."
                     )
-                bar.total = max(round(needed), tally.count) if math.isfinite(needed) else None
-                bar.set_postfix_str(f"p = {math.exp(tally.log_p):.3g} ± {tally.relative_error:.1%}", refresh=False)
-                bar.update(tally.count - bar.n)
+                total = max(round(needed), tally.count) if math.isfinite(needed) else None
+                progress.show(tally.count, total, f"p = {math.exp(tally.log_p):.3g} ± {tally.relative_error:.1%}")
                 checkpoints.save_if_due(so_far)
             else:
                 if run.toys is None:

@@ -109,7 +109,8 @@ class Pilot:
         if floor > 0.4 or is_discrete or self.search.fitter.engine == "minuit":
             return Thinning()
         band = max(float(np.sqrt(np.mean(residual[near] ** 2))), 0.4 * float(np.abs(residual[near]).max())) + 0.003
-        return Thinning(z, band, floor, stretch, int(np.clip(1e7 / self.cost, 256, 4096)))
+        first = int(np.clip(1e7 / self.cost, 256, 4096)) if self.search.fitter.engine == "fast" else 256
+        return Thinning(z, band, floor, stretch, first)
 
     def fill_gaps(self, asimov: Asimov, components: Components, q: float) -> Components:
         """Add a component wherever a part of the tail would get few toys of large weight."""

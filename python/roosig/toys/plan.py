@@ -88,7 +88,13 @@ class Plan:
 
     @property
     def largest_block(self) -> int:
-        return 256 if self.statistic else int(np.clip(4e7 / toy_cost(self.mixture.likelihood), 32, 16384))
+        if self.statistic:
+            return 256
+        likelihood = self.mixture.likelihood
+        size = int(np.clip(4e7 / toy_cost(likelihood), 32, 16384))
+        # A block calls each term many times, so a great many terms need more toys to repay that, memory allowing.
+        wanted = min(len(likelihood.terms) // 3, 256, 10**7 // sum(len(term.observed) + 1 for term in likelihood.terms))
+        return size * max(wanted // size, 1)
 
     def run(self, block: Block) -> Toys:
         rng = stream(self.seed, 0, block.start)

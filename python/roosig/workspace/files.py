@@ -56,15 +56,13 @@ def _check_header(stored: Stored) -> None:
 
 def _check_classes(file: Any, label: str) -> None:
     """Reading a RooFit object whose class has no dictionary kills the process."""
-    infos = file.GetStreamerInfoList()
-    if not infos:
+    infos = root().TObjArray()
+    if not loops().unknown_classes(file, infos):
         raise InputError(f"{label} is damaged: its class descriptions cannot be read.")
-    unknown = {}
-    for info in entries(owned(infos)):
-        if info.InheritsFrom("TStreamerInfo") and not info.GetName().startswith("pair<"):
-            known = root().TClass.GetClass(info.GetName())
-            if not known or not known.HasDictionary():
-                unknown[info.GetName()] = [e.GetName() for e in entries(info.GetElements()) if e.IsBase()]
+    unknown = {
+        info.GetName(): [element.GetName() for element in entries(info.GetElements()) if element.IsBase()]
+        for info in map(owned, entries(infos))
+    }
 
     def is_roofit(name: str) -> bool:
         if name in unknown:
@@ -92,7 +90,7 @@ def open_file(stored: Stored) -> Any:
 
 def keys_of(directory: Any, base_class: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The path and newest key of each object of a class, in this directory and below."""
-    for name in dict.fromkeys(key.GetName() for key in directory.GetListOfKeys()):
+    for name in dict.fromkeys(key.GetName() for key in entries(directory.GetListOfKeys())):
         key = directory.GetKey(name)
         known = root().TClass.GetClass(key.GetClassName())
         if known and known.InheritsFrom("TDirectory"):

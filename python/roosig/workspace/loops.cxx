@@ -11,6 +11,7 @@
 #include <RooWorkspace.h>
 #include <RooWorkspaceHandle.h>
 #include <TBufferFile.h>
+#include <TClass.h>
 #include <TKey.h>
 #include <TMemFile.h>
 #include <TProcessID.h>
@@ -53,6 +54,25 @@ struct Quiet {
 TFile *open(Address bytes, long size)
 {
    return new TMemFile("roosig", (char *)bytes, size, "READ");
+}
+
+// The descriptions of those classes in a file that have no dictionary. False if they cannot be read.
+bool unknown_classes(TFile &file, TObjArray &out)
+{
+   TList *infos = file.GetStreamerInfoList();
+   while (TObject *info = infos ? infos->First() : nullptr) {
+      infos->Remove(info);
+      // Looking up a pair makes the interpreter parse headers.
+      if (info->InheritsFrom("TStreamerInfo") && strncmp(info->GetName(), "pair<", 5))
+         if (TClass *known = TClass::GetClass(info->GetName()); !known || !known->HasDictionary()) {
+            out.Add(info);
+            continue;
+         }
+      delete info;
+   }
+   const bool readable = infos;
+   delete infos;
+   return readable;
 }
 
 // A ModelConfig finds its workspace by an ID in a table that all reads of a file share.
