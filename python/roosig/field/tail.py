@@ -26,10 +26,14 @@ class Estimate:
         return self.p_value * self.relative_error
 
 
+def _sources(factor: Array, draws: int, rng: np.random.Generator) -> Iterator[Array]:
+    for rows in chunks(draws, len(factor), max(3e5, 256 * len(factor))):
+        yield rng.standard_normal((rows.stop - rows.start, factor.shape[1]), np.float32)
+
+
 def draw_in_chunks(factor: Array, draws: int, rng: np.random.Generator) -> Iterator[Array]:
     single = factor.astype(np.float32)
-    for rows in chunks(draws, len(factor), max(3e5, 100 * len(factor))):
-        yield rng.standard_normal((rows.stop - rows.start, factor.shape[1]), np.float32) @ single.T
+    return (sources @ single.T for sources in _sources(factor, draws, rng))
 
 
 def sample(covariance: Covariance, draws: int, *, seed: int | None = None) -> Array:
@@ -59,17 +63,13 @@ def conditioned_sums(
     """
     factor = covariance.factor[np.any(covariance.factor != 0, axis=1)]
     single, sums = factor.astype(np.float32), np.zeros((2, len(levels)))
-    for field in draw_in_chunks(factor, draws, rng):
-        chosen, depth = rng.integers(len(factor), size=len(field)), -rng.exponential(size=len(field))
-        correlation = single[chosen] @ single.T
-        field -= correlation * field[np.arange(len(field)), chosen][:, None]
+    for sources in _sources(factor, draws, rng):
+        chosen, depth = single[rng.integers(len(factor), size=len(sources))], -rng.exponential(size=len(sources))
+        sources -= chosen * np.einsum("ik,ik->i", sources, chosen)[:, None]
         for index, level in enumerate(levels):
-            raised = (
-                correlation
-                * -scipy.special.ndtri_exp(scipy.special.log_ndtr(-level) + depth).astype(np.float32)[:, None]
-            )
-            raised += field
-            above = np.abs(raised, out=raised) if two_sided else raised
+            height = -scipy.special.ndtri_exp(scipy.special.log_ndtr(-level) + depth).astype(np.float32)
+            field = (sources + chosen * height[:, None]) @ single.T
+            above = np.abs(field, out=field) if two_sided else field
             inverse = 1 / np.maximum((above >= np.float32(level)).sum(axis=1, dtype=np.int32), 1)
             sums[:, index] += inverse.sum(), inverse @ inverse
     return math.log((1 + two_sided) * len(factor)) + scipy.special.log_ndtr(-levels), sums

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from roosig.arrays import Array, distinct_rows
+from roosig.arrays import Array
 from roosig.errors import InputError
 from roosig.workspace.binning import pdf_edges
 from roosig.workspace.channels import normalisation_set
@@ -100,8 +100,10 @@ class Factor:
         return self._variants[key]
 
     def _groups(self, points: Array) -> Iterator[tuple[Variant, Array]]:
-        first, place = distinct_rows(points[:, self.selectors])
-        return ((self.variant(points[row]), np.flatnonzero(place == group)) for group, row in enumerate(first))
+        keys = points[:, self.selectors]
+        order = np.lexsort(keys.T) if len(points) else np.zeros(0, int)
+        starts = np.flatnonzero(np.diff(keys[order], axis=0, prepend=-1).any(axis=1))
+        return ((self.variant(points[rows[0]]), rows) for rows in np.split(order, starts)[1:])
 
     def _evaluate(self, variant: Variant, points: Array, nodes: Array | None) -> tuple[Array, Array, Array]:
         values, totals = variant.density(points, nodes, self.part.extended and not self.is_sum)
