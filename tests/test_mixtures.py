@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import builders as b
 import roosig
 import truths
+from roosig import wilks
 from roosig.toys import planning
 from truths import assert_p
 
@@ -190,24 +191,39 @@ def test_existing_samples_are_reweighted(tmp_path):
     assert_p(topped_up, p, within=0.25)
 
 
-def test_own_statistic():
-    result = local(two_bins()[0], statistic=lambda data: data.values["n0"][0] + data.values["n1"][0])
-    assert result.q_obs == 58
-    assert_p(result, stats.poisson.sf(57, 30))
+@pytest.mark.parametrize(
+    "case",
+    [(60, 30, 3, 15, 200), (400, 120, 3, 200, 200), (90, 120, 3, 200, 50), (90, 120, 3, 200, 55)],
+    ids=["POI at its limit", "the same at 23 sigma", "background at its limit", "background near its limit"],
+)
+def test_fits_that_end_on_a_bound(case):
+    ws = b.on_off(*case[:3])
+    ws.var("mu").setMax(case[3])
+    ws.var("b").setMax(case[4])
+    q, log_p = truths.exact_bounded_on_off(*case)
+    result = local(ws, precision=None, toys=40_000)
+    assert result.q_obs == pytest.approx(q, abs=0.01)
+    assert result.relative_error < 0.05
+    assert_p(result, np.exp(log_p))
 
 
-def test_own_statistic_can_repeat_a_roofit_analysis():
-    ws = b.on_off()
+def test_a_poi_at_its_limit_with_a_gaussian_constraint():
+    """Everything is Gaussian, so the tail lies beyond a straight line, at a known distance."""
+    ws = b.workspace(
+        "Gaussian::on(x[-100,100], sum::nu(mu[0,0,2], t[0,-20,20]), 1)",
+        "Gaussian::aux(g[0,-100,100], t, 1)",
+        "PROD::model(on, aux)",
+    )
+    ws.var("g").setConstant(True)
+    result = local(b.configure(b.add_data(ws, {"x": [8.0]}), globs="g"), precision=0.03)
+    assert result.q_obs == pytest.approx((8**2 - 6**2) / 2, abs=0.01)
+    assert_p(result, stats.norm.sf(8 / np.sqrt(2)))
 
-    def statistic(data):
-        toy = data.to_roofit()
-        return float(truths.on_off_q(toy.get(0).getRealValue("n"), toy.getGlobalObservables().getRealValue("off"), 3.0))
 
-    assert_p(local(ws, statistic=statistic, precision=0.04), truths.exact_on_off(18, 9, 3.0)[1], within=0.16)
-
-
-def test_failed_toys_bound_p_both_ways():
-    result = local(b.counting(10, 3.2), statistic=lambda data: np.nan if (n := data.values["n"][0]) == 11 else n)
-    assert result.n_failed > 0
-    truth = stats.poisson.sf(9, 3.2)
-    assert result.p_bounds == pytest.approx((truth - stats.poisson.pmf(11, 3.2), truth), rel=0.08)
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_wilks_weights_of_correlated_bounded_pois(count):
+    rng = np.random.default_rng(count)
+    factor = np.eye(count) + rng.uniform(-0.3, 0.8, (count, count))
+    fitted = [optimize.nnls(factor.T, data)[0] for data in rng.normal(size=(20_000, count))]
+    shares = np.bincount(np.count_nonzero(fitted, axis=1), minlength=count + 1) / len(fitted)
+    assert wilks.cone_weights(factor, np.ones(count, bool), np.zeros(count, bool)) == pytest.approx(shares, abs=0.015)

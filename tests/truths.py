@@ -123,3 +123,19 @@ def linear_covariance(signals, nuisances, variance):
     rest = signal - np.linalg.lstsq(nuisance.T, signal.T, rcond=None)[0].T @ nuisance
     rest /= np.linalg.norm(rest, axis=1, keepdims=True)
     return rest @ rest.T
+
+
+def exact_bounded_on_off(n, off, tau, top_mu, top_b):
+    """q_obs and ln p for an on/off count whose signal and background have upper limits."""
+
+    def q_of(n, off):
+        def nll(mu):
+            linear = n + off - (1 + tau) * mu
+            b = np.minimum((linear + np.sqrt(linear**2 + 4 * (1 + tau) * off * mu)) / (2 * (1 + tau)), top_b)
+            return mu + (1 + tau) * b - special.xlogy(n, mu + b) - special.xlogy(off, tau * b)
+
+        return 2 * (nll(0) - nll(np.clip(n - np.minimum(off / tau, top_b), 0, top_mu)))
+
+    b, counts = min((n + off) / (1 + tau), top_b), np.indices((700, 700))
+    logs = stats.poisson.logpmf(counts[0], b) + stats.poisson.logpmf(counts[1], tau * b)
+    return q_of(n, off), special.logsumexp(logs[q_of(*counts) >= q_of(n, off) - 2e-3])

@@ -19,7 +19,8 @@ from roosig.running.settings import MAX_TOYS, Run
 from roosig.running.toy_run import run_toys
 from roosig.running.workers import Workers
 from roosig.toys.estimate import with_toys
-from roosig.toys.planning import Planner, plan_for_statistic
+from roosig.toys.own_planning import plan_for_statistic
+from roosig.toys.planning import Planner
 from roosig.toys.proposal import Points
 from roosig.toys.samples import Sample, reweighted
 from roosig.toys.statistic import Statistic, evaluate

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roosig.arrays import Array, Rows, chunks
-from roosig.engine.likelihood import Likelihood
+from roosig.engine.likelihood import Likelihood, Rates
 from roosig.engine.nulls import Nulls
 from roosig.engine.slopes import Stencil
 
@@ -52,7 +52,8 @@ class Asimov:
         self._whiten = whitening(slopes, likelihood.variance(rates))
         self._score = self._whiten @ slopes
         self._held = np.zeros(likelihood.size, bool)
-        self._null = likelihood.expected(likelihood.rates(nulls.ensemble[None]))[0]
+        self.null_rates = likelihood.rates(nulls.ensemble[None])
+        self.null_data = likelihood.expected(self.null_rates)[0]
 
     def holding(self, nodes: Array) -> "Asimov":
         """The same datasets, but with these nodes left as under the null."""
@@ -69,9 +70,13 @@ class Asimov:
         """The Asimov datasets; NaN where the model has none, or none that toys can be drawn from."""
         rates = self.likelihood.rates(points)
         expected = self.likelihood.expected(rates)
-        expected[:, self._held] = self._null[self._held]
+        expected[:, self._held] = self.null_data[self._held]
         expected[~np.isfinite(self.likelihood.sampled_totals(rates))] = np.nan
         return expected
+
+    def residuals(self, rates: Rates) -> Array:
+        """Those of the expected data from the null ensemble's."""
+        return self.likelihood.residuals(self.likelihood.expected(rates), self.null_data)
 
     def at(self, rays: Rays, t: Array, base: Array | None = None, shifts: int = SHIFTS) -> tuple[Array, Array]:
         """Return the points, and the residuals of their Asimov datasets from ``base``, the null's."""

@@ -11,6 +11,9 @@ from roosig.errors import InputError
 from roosig.workspace.factor import Factor
 from roosig.workspace.parts import in_region
 
+# Thinning discards events in proportion to the largest gain.
+MAX_GAIN = 10.0
+
 
 class EventTerm(Term):
     """Unbinned events, or the global observables of any other constraint."""
@@ -61,13 +64,17 @@ class EventTerm(Term):
                 if not blind_splits or np.all(missing < 0.01 * np.sqrt(events) + 1e-4 * events + 1e-9):
                     break
                 blind_splits -= 1
-                for axis in range(len(panels.edges)):
-                    panels = panels.split(axis)
+                panels = panels.halved()
             if panels.size > MAX_NODES[len(panels.edges)]:
                 self.is_exact = False
                 break
             self._use(panels)
         return self.panels is not before
+
+    def subdivide(self, most: int) -> None:
+        """Halve all panels for as long as that gives no more than so many nodes."""
+        while self.size << len(self.panels.edges) <= most:
+            self._use(self.panels.halved())
 
     def with_events(self, datasets: list[Array]) -> tuple["EventTerm", Array]:
         """This term with each dataset's events as further nodes, and the datasets' weights.
@@ -110,20 +117,37 @@ class EventTerm(Term):
     def weigh(self, values: Array, counts: Array) -> Array:
         return self.panels.weigh(values, counts)
 
+    def nearest(self, weights: Array) -> tuple[Array, Array]:
+        counts = super().nearest(weights)[0].clip(0).astype(int)
+        return self.panels.nodes.T[np.repeat(np.arange(counts.size) % self.size, counts.ravel())], counts.sum(axis=1)
+
+    def tilted(self, rates: Array, total: Array, wanted: Array) -> tuple[Array, Array]:
+        """The rates and totals nearest to the wanted rates that `draw` can sample, by a gain in each panel."""
+        gains = self.panels.sums(wanted * self.volume) / self.panels.sums(rates * self.volume)
+        tilted = rates * np.nan_to_num(gains, nan=1).clip(1 / MAX_GAIN, MAX_GAIN)[:, self.panels.of_nodes]
+        added = (tilted - rates) @ self.volume
+        return (tilted, total + added) if self.draws is None else (tilted / (1 + added[:, None]), total)
+
     def draw(
         self, points: Array, rates: Array, total: Array, toys: Array, rng: np.random.Generator, effort: int
     ) -> tuple[Array, Array]:
         counts = rng.poisson(np.repeat(total, toys)) if self.draws is None else np.full(toys.sum(), self.draws)
         wanted = np.bincount(np.repeat(np.arange(len(toys)), toys), counts, len(toys)).astype(int)
-        if not self.factor.part.fit_range:
+        gains = self.panels.sums(rates * self.volume) / self.panels.sums(self.own_rates(points)[0] * self.volume)
+        if not self.factor.part.fit_range and not np.any(np.abs(gains - 1) > 1e-6):
             return self.factor.generate(points, wanted, effort), counts
-        events = [self._draw_in_range(point[None], count, effort) for point, count in zip(points, wanted, strict=True)]
+        events = [self._draw_thinned(*own, rng, effort) for own in zip(points[:, None], wanted, gains, strict=True)]
         return np.concatenate(events), counts
 
-    def _draw_in_range(self, point: Array, count: int, effort: int) -> Array:
-        covered = self.factor.evaluate(point, self.nodes)[2]
-        events = np.empty((0, len(self.panels.edges)))
+    def _draw_thinned(self, point: Array, count: int, gains: Array, rng: np.random.Generator, effort: int) -> Array:
+        """Keep RooFit's events within the fit range, and in proportion to each panel's gain."""
+        density, _, (covered,) = self.factor.evaluate(point, self.nodes)
+        chance, mass = np.nan_to_num(gains / np.nanmax(gains), nan=1), self.panels.sums(density * self.volume)[0]
+        events, kept = np.empty((0, len(self.panels.edges))), covered * (mass @ chance) / mass.sum()
         while len(events) < count:
-            drawn = self.factor.generate(point, (1.1 * (count - len(events) + 10) / covered).astype(int), effort)
-            events = np.r_[events, drawn[in_region(self.panels.region, drawn)]]
+            drawn = self.factor.generate(
+                point, np.array([min(1.1 * (count - len(events) + 10) / kept, 1e7)], int), effort
+            )
+            lucky = rng.random(len(drawn)) < chance[self.panels.locate(drawn)]
+            events = np.r_[events, drawn[lucky & in_region(self.panels.region, drawn)]]
         return events[:count]

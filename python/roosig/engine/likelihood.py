@@ -57,6 +57,17 @@ class Likelihood:
     def event_terms(self) -> list[tuple[int, EventTerm]]:
         return [(index, term) for index, term in enumerate(self.terms) if isinstance(term, EventTerm)]
 
+    def with_terms(self, terms: list[Term]) -> "Likelihood":
+        """A likelihood of only some of the terms, for Newton steps alone."""
+        other = copy.copy(self)
+        other._use(terms)
+        other.lone_nodes, other.separable = {}, self.separable[:0]
+        return other
+
+    @property
+    def is_counted(self) -> Array:
+        return self.mask([term.is_counted for term in self.terms])
+
     def mask(self, chosen: Sequence[bool]) -> Array:
         """Spread a flag of each term over its nodes."""
         return np.repeat(chosen, [term.size for term in self.terms])
@@ -130,6 +141,13 @@ class Likelihood:
                 changed |= term.refine(np.r_[probes[:1], own[rows]])
         self._use(self.terms)
         return changed
+
+    def subdivide(self, most: int) -> None:
+        """Give each unbinned channel finer panels, up to so many nodes."""
+        for _, term in self.event_terms:
+            if term.draws != 1:
+                term.subdivide(most)
+        self._use(self.terms)
 
     def batch(self, drawn: Sequence[tuple[Array, Array]]) -> Batch:
         """Build a batch from each term's values and the number of rows that each dataset has."""

@@ -64,6 +64,21 @@ class Panels:
         axes = [np.outer(np.diff(edge) / 2, self._rule[1]).ravel() for edge in self.edges]
         return np.asarray(reduce(np.multiply.outer, axes).ravel() * in_region(self.region, self.nodes.T))
 
+    def locate(self, events: Array) -> Array:
+        """The panel of each event."""
+        along = tuple(_panels_of(edge, values) for edge, values in zip(self.edges, events.T, strict=True))
+        return np.asarray(np.ravel_multi_index(along, [len(edge) - 1 for edge in self.edges]))
+
+    @cached_property
+    def of_nodes(self) -> Array:
+        return self.locate(self.nodes.T)
+
+    def sums(self, values: Array) -> Array:
+        """Add up ``values[row, node]`` in each panel."""
+        split = [length for edge in self.edges for length in (len(edge) - 1, self.order)]
+        summed = values.reshape(len(values), *split).sum(axis=tuple(range(2, len(split) + 1, 2)))
+        return np.asarray(summed.reshape(len(values), -1))
+
     def weigh(self, events: Array, counts: Array) -> Array:
         """The node weights of toys that hold ``counts`` of the events each."""
         weights, ends = np.empty((len(counts), self.size)), np.r_[0, np.cumsum(counts)]
@@ -90,6 +105,9 @@ class Panels:
         edge = self.edges[axis]
         halved = np.sort(np.r_[edge, ((edge[1:] + edge[:-1]) / 2)[which]])
         return Panels((*self.edges[:axis], halved, *self.edges[axis + 1 :]), self.region)
+
+    def halved(self) -> "Panels":
+        return reduce(Panels.split, range(len(self.edges)), self)
 
     def too_coarse(self, axis: int, rates: Callable[[Array], Array]) -> Array:
         """Which slabs along an axis miss the log rates, or their integral, at the nodes of their halves."""

@@ -83,6 +83,11 @@ class Term(ABC):
     def weigh(self, values: Array, counts: Array) -> Array:
         return values
 
+    def nearest(self, weights: Array) -> tuple[Array, Array]:
+        """The datasets whose weights are closest to these, as `draw` returns them."""
+        # Rounding the running sum keeps the total, however few events a bin expects.
+        return np.diff(np.round(weights.cumsum(axis=1)), prepend=0), np.ones(len(weights), int)
+
     @abstractmethod
     def draw(
         self, points: Array, rates: Array, total: Array, toys: Array, rng: np.random.Generator, effort: int
@@ -149,6 +154,10 @@ class CountTerm(Term):
     def weigh(self, values: Array, counts: Array) -> Array:
         return np.asarray(values.reshape(len(counts), self.repeats).sum(axis=1, keepdims=True))
 
+    def nearest(self, weights: Array) -> tuple[Array, Array]:
+        values = super().nearest(np.repeat(weights / self.repeats, self.repeats, axis=1))[0]
+        return values.reshape(-1, 1).clip(self.low, self.high), np.full(len(weights), self.repeats)
+
     def draw(
         self, points: Array, rates: Array, total: Array, toys: Array, rng: np.random.Generator, effort: int
     ) -> tuple[Array, Array]:
@@ -189,8 +198,11 @@ class GaussianTerm(Term):
     def fluctuating(self, slopes: Array) -> Array:
         return np.asarray(slopes - slopes.mean(axis=-1, keepdims=True))
 
+    def nearest(self, weights: Array) -> tuple[Array, Array]:
+        return self.observed + weights @ self.axes @ self.root.T, np.ones(len(weights), int)
+
     def sampled(self, rates: Array, total: Array) -> Array:
-        centres = self.observed + self.expected(rates) @ self.axes @ self.root.T
+        centres = self.nearest(self.expected(rates))[0]
         low, high = self.factor.part.region[0].T
         reach = 3 * np.linalg.norm(self.root, axis=1)
         # RooFit draws by rejection, which would never end far outside the range.

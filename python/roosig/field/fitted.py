@@ -13,7 +13,8 @@ from roosig.engine.nulls import Nulls, find_nulls
 from roosig.engine.observed import Observed
 from roosig.errors import InputError
 from roosig.field.covariance import Covariance
-from roosig.toys.mixture import Components, Mixture
+from roosig.toys.components import Components
+from roosig.toys.mixture import Mixture
 from roosig.toys.plan import Block, stream
 
 
@@ -123,7 +124,9 @@ class ToyScans:
     def __init__(self, linear: Linearised, seed: int) -> None:
         self.linear, self.seed, self.recover = linear, seed, linear.recover
         ensemble = linear.nulls.ensemble
-        self.mixture = Mixture(linear.fitter.likelihood, ensemble, Components.at(ensemble[None]))
+        self.mixture = Mixture(
+            linear.fitter.likelihood, ensemble, Components.at(linear.fitter.likelihood, ensemble[None])
+        )
 
     def run(self, block: Block) -> Array:
         linear, layout = self.linear, self.linear.fitter.likelihood.layout

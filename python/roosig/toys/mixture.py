@@ -1,59 +1,12 @@
 """The distribution that toys are drawn from, and their weights."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 
-from roosig.arrays import Array, Rows, chunks, log_sum_exp
+from roosig.arrays import Array, chunks, log_sum_exp
 from roosig.engine.batch import Batch
-from roosig.engine.likelihood import Likelihood, Rates
+from roosig.engine.likelihood import Likelihood
+from roosig.toys.components import Components
 from roosig.workspace.session import loops
-
-
-@dataclass(frozen=True, eq=False)
-class Components(Rows):
-    """Points of the model with their shares of the toys.
-
-    A ``power`` above 1 pushes counts further from the null than the model itself can go. A power
-    of 0 stands for the point's very rates, as datasets that were simulated there need. A component
-    that ``spares`` the nearly empty bins leaves them as under the null.
-    """
-
-    points: Array
-    shares: Array
-    powers: Array
-    spares: Array
-
-    def scaled(self, total: float) -> "Components":
-        return replace(self, shares=self.shares * total / (self.shares.sum() or 1))
-
-    @classmethod
-    def at(cls, points: Array, power: float = 1.0) -> "Components":
-        return cls(points, np.ones(len(points)), np.full(len(points), power), np.zeros(len(points), bool))
-
-
-def nearly_empty(likelihood: Likelihood, null: Rates) -> Array:
-    """The bins in which a null toy seldom has any event."""
-    return np.asarray(
-        likelihood.mask([term.is_counted for term in likelihood.terms]) & (likelihood.expected(null)[0] < 0.03)
-    )
-
-
-def drawn_rates(likelihood: Likelihood, null: Rates, components: Components) -> Rates:
-    """The rates that are sampled. No count is left without fluctuations, or its tail would be missed."""
-    rates = likelihood.rates(components.points)
-    tilted = components.powers > 0
-    for term, rows in zip(likelihood.terms, likelihood.slices, strict=True):
-        if term.is_counted:
-            base, own = null.nodes[:, rows], rates.nodes[tilted, rows]
-            pushed = np.minimum(
-                base * (own / base) ** components.powers[tilted, None], own * components.powers[tilted, None] ** 2
-            )
-            rates.nodes[tilted, rows] = np.maximum(
-                pushed, np.minimum(base / 2, 0.3 * base / (term.expected(base) + 1e-300))
-            )
-    rates.nodes[:] = np.where(components.spares[:, None] & nearly_empty(likelihood, null), null.nodes, rates.nodes)
-    return rates
 
 
 class Mixture:
@@ -62,22 +15,19 @@ class Mixture:
     def __init__(self, likelihood: Likelihood, ensemble: Array, components: Components, effort: int = 1) -> None:
         self.likelihood, self.ensemble, self.effort = likelihood, ensemble, effort
         null = likelihood.rates(ensemble[None])
-        rates = drawn_rates(likelihood, null, components)
-        totals = likelihood.sampled_totals(rates)
+        totals = likelihood.sampled_totals(components.rates)
         usable = np.isfinite(totals) & (components.shares > 0)
-        self.components, self.rates = components[usable].scaled(1), rates[usable]
+        self.components = components[usable].scaled(1)
+        self.rates = self.components.rates
+        at_null = np.all(self.rates.nodes == null.nodes, axis=1)
+        # The toys at the null bound every weight.
+        self.largest_log_weight = float(-np.log(self.components.shares[at_null].sum() or 1))
         # Where nodes cannot stand in for the events, the weights come from the events themselves.
         self._inexact = [(place, term) for place, term in likelihood.event_terms if not term.is_exact]
         self._ratios = np.log(self.rates.nodes / null.nodes)
         for place, _ in self._inexact:
             self._ratios[:, likelihood.slices[place]] = 0
         self._offsets = np.log(self.components.shares) - (totals[usable] - likelihood.sampled_totals(null))
-
-    @property
-    def largest_log_weight(self) -> float:
-        """The bound on any weight that the toys at the null give."""
-        at_null = np.all(self.components.points == self.ensemble, axis=1)
-        return float(-np.log(self.components.shares[at_null].sum() or 1))
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Batch, Array]:
         """Return the toys and the component of each."""

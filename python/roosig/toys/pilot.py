@@ -13,10 +13,11 @@ from roosig.engine.check import agrees_with_roofit, fit_cost
 from roosig.engine.search import Found, Search
 from roosig.engine.terms import GaussianTerm
 from roosig.errors import InputError
+from roosig.toys.components import Components
 from roosig.toys.estimate import tail_start
-from roosig.toys.mixture import Components, Mixture
+from roosig.toys.mixture import Mixture
 from roosig.toys.plan import Thinning, toy_cost
-from roosig.toys.proposal import with_shifted_nuisances
+from roosig.toys.proposal import signals, with_shifted_nuisances
 
 MAX_ADDED = 40
 # In a tail that is well covered, no weight is more than about 3 Z times p.
@@ -127,21 +128,23 @@ class Pilot:
         matters = share / share.sum() > 0.002
         added = components[:0]
 
-        def excess(extra: Components) -> Array:
+        def excess(extra: Components, room: float) -> Array:
             mixture = Mixture(likelihood, ensemble, components + extra.scaled(room))
             return np.where(matters, mixture.log_weights(self.batch)[tail.dataset] - log_p, -np.inf)
 
         # The new components get toys in proportion to the part of p that they look after.
-        room = 0.0
-        missed = share[excess(added) > LOG_LARGEST_WEIGHT].sum() / share.sum()
+        missed = share[excess(added, 0) > LOG_LARGEST_WEIGHT].sum() / share.sum()
         room = float(np.clip(2 * missed, 0.05, 1))
         tried = np.zeros(len(matters), bool)
-        while len(added) < MAX_ADDED and (over := np.where(tried, -np.inf, excess(added))).max() > LOG_LARGEST_WEIGHT:
-            worst = int(over.argmax())
+        while len(added) < MAX_ADDED:
+            over = np.where(tried, -np.inf, excess(added, room))
+            if over[worst := int(over.argmax())] <= LOG_LARGEST_WEIGHT:
+                break
             tried[worst] = True
             # The toy's signal over typical nuisance values serves its neighbours best, if it serves at all.
             for point in (with_shifted_nuisances(asimov, tail.best[[worst]]), tail.best[[worst]]):
-                if excess(added + Components.at(point))[worst] < min(over[worst] - 1, LOG_LARGEST_WEIGHT):
-                    added += Components.at(point)
+                more = added + signals(asimov, point)
+                if excess(more, room)[worst] < min(over[worst] - 1, LOG_LARGEST_WEIGHT):
+                    added = more
                     break
         return components + added.scaled(room)

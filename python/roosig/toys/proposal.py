@@ -12,7 +12,7 @@ from roosig.engine.branches import cover
 from roosig.engine.layout import MEMBER
 from roosig.errors import InputError, listing, not_found
 from roosig.grid import number
-from roosig.toys.mixture import Components, nearly_empty
+from roosig.toys.components import Components
 from roosig.wilks import log_tail
 
 NULL_SHARE, LOWER_SHARE = 0.04, 0.08
@@ -26,6 +26,15 @@ def levels_up_to(z: float) -> Array:
     """Significances about two apart, so that every part of the p(q) curve has toys."""
     top = max(z, 2.5)
     return np.linspace(1, top, int(np.clip(np.ceil((top - 1) / 2.2), 1, 40)) + 1)
+
+
+def signals(asimov: Asimov, points: Array, powers: Array | None = None) -> Components:
+    """Components at points of the model. A power above 1 pushes counts further than the model itself can go."""
+    components, null = Components.at(asimov.likelihood, points), asimov.null_rates
+    nodes = components.nodes
+    if powers is not None:
+        nodes = np.minimum(null.nodes * (nodes / null.nodes) ** powers[:, None], nodes * powers[:, None] ** 2)
+    return components.counting(asimov.likelihood, null, nodes)
 
 
 def components_at(asimov: Asimov, anchors: Anchors, level: int) -> Components:
@@ -45,32 +54,36 @@ def components_at(asimov: Asimov, anchors: Anchors, level: int) -> Components:
     order = np.argsort(-np.round(weight, 1), kind="stable")
     order = order[weight[order] > 1e-3]
     chosen = order[cover(residuals[order] * powers[order, None])]
-    components = Components(
-        points[chosen], np.maximum(weight[chosen], 0.1), powers[chosen], np.zeros(len(chosen), bool)
-    )
+    components = replace(signals(asimov, points[chosen], powers[chosen]), shares=np.maximum(weight[chosen], 0.1))
     return components + _sparing(asimov, rays[chosen], residuals[chosen], target)
 
 
 def _sparing(asimov: Asimov, rays: Rays, residuals: Array, target: float) -> Components:
     """Where nearly empty bins carry the significance, a second tail has an excess in the others alone."""
-    likelihood = asimov.likelihood
-    empty = nearly_empty(likelihood, likelihood.rates(asimov.nulls.ensemble[None]))
+    empty = asimov.likelihood.is_counted & (asimov.null_data < 0.03)
     rays = rays[(residuals[:, empty] ** 2).sum(axis=1) > 0.2 * (residuals**2).sum(axis=1)]
     if not len(rays):
-        return Components.at(rays.origin)
+        return Components.none(asimov.likelihood)
     _, points, residuals = asimov.holding(empty).reach(rays, np.full(len(rays), target))
     z = np.maximum(np.linalg.norm(residuals, axis=1), 1e-3)
     # The signal that fails to appear in the empty bins counts against it.
     unseen = (asimov.expected(points) - asimov.expected(rays.origin))[:, empty].sum(axis=1)
     distance = (target**2 + z**2 + 2 * unseen) / (2 * z)
     weight = np.exp(-(distance**2 - target**2) / 2)
-    components = Components(points, np.clip(10 * weight, 0.2, 1), distance / z, np.ones(len(z), bool))
+    components = replace(signals(asimov, points, distance / z), shares=np.clip(10 * weight, 0.2, 1))
+    components.nodes[:, empty] = asimov.null_rates.nodes[:, empty]
     return components[weight > 1e-3]
+
+
+def every_level(asimov: Asimov, anchors: Anchors) -> Components:
+    """The null, and as many toys at each level of the anchors."""
+    levels = (components_at(asimov, anchors, level).scaled(1) for level in range(len(anchors.levels)))
+    return Components.joined([Components.at(asimov.likelihood, asimov.nulls.ensemble[None]), *levels])
 
 
 def with_defences(asimov: Asimov, anchors: Anchors, top: Components, z: float) -> Components:
     """Add toys at the null and at lower significance, which bound the weights and fill the p(q) curve."""
-    null = Components.at(asimov.nulls.ensemble[None])
+    null = Components.at(asimov.likelihood, asimov.nulls.ensemble[None])
     rough_p = float(np.exp(log_tail(z))) * max(len(top) / 2.5, 1)
     if rough_p > 0.2:
         return null
@@ -119,13 +132,11 @@ def mixture_points(asimov: Asimov, given: Points) -> Components:
     layout = asimov.likelihood.layout
     points = given_points(asimov, given, asimov.nulls.ensemble)
     unset = [not any(layout.names[column] in values for column in layout.background) for values in given]
-    return Components.at(np.where(np.array(unset)[:, None], with_shifted_nuisances(asimov, points), points))
+    return signals(asimov, np.where(np.array(unset)[:, None], with_shifted_nuisances(asimov, points), points))
 
 
-def uncovered(asimov: Asimov, wanted: Components, points: Array) -> Components:
-    """Those of the wanted components that lie out of reach of every point."""
-    null = asimov.expected(asimov.nulls.ensemble[None])
-    own, other = (asimov.likelihood.residuals(asimov.expected(each), null) for each in (wanted.points, points))
-    own *= wanted.powers[:, None]
+def uncovered(asimov: Asimov, wanted: Components, given: Components) -> Components:
+    """Those of the wanted components that lie out of reach of all that are given."""
+    own, other = asimov.residuals(wanted.rates), asimov.residuals(given.rates)
     nearest = ((own**2).sum(axis=1)[:, None] - 2 * own @ other.T + (other**2).sum(axis=1)).min(axis=1)
     return wanted[~(nearest <= REACH**2)]

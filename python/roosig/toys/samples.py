@@ -13,7 +13,7 @@ from roosig.engine.batch import Batch
 from roosig.engine.likelihood import Likelihood
 from roosig.errors import InputError
 from roosig.results import Toys
-from roosig.toys.mixture import Components
+from roosig.toys.components import Components
 from roosig.toys.plan import Thinning, stream
 from roosig.toys.planning import Planner
 from roosig.toys.proposal import given_points, uncovered
@@ -67,13 +67,13 @@ def reweighted(planner: Planner, samples: Sequence[Sample], notes: list[str]) ->
     datasets = [sample.read(likelihood) for sample in samples]
     points = given_points(planner.asimov, [sample.point for sample in samples], likelihood.layout.start)
     counts = np.array([len(own) for own in datasets])
-    missing = uncovered(planner.asimov, planner.top, points)
+    simulated = Components.at(likelihood, points)
+    missing = uncovered(planner.asimov, planner.top, simulated)
     extra = np.ceil(missing.scaled(max(counts.sum() * len(missing) / len(planner.top), 200)).shares).astype(int)
     if len(missing):
         notes.append(f"Generated {extra.sum()} more toys for parts of the tail that your samples miss.")
     sizes = np.r_[counts, extra]
-    components = Components.at(points, power=0) + missing
-    plan = replace(planner.plan(replace(components, shares=sizes.astype(float))), thinning=Thinning())
+    plan = replace(planner.plan(replace(simulated + missing, shares=sizes.astype(float))), thinning=Thinning())
     pieces, start = [], 0
     for component, size in enumerate(sizes):
         for first in range(0, size, plan.largest_block):

@@ -1,0 +1,120 @@
+"""A plan for the toys of a user's own statistic."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from roosig.arrays import Array, chunks, log_sum_exp
+from roosig.engine.asimov import Asimov
+from roosig.engine.observed import Observed, make_anchors
+from roosig.engine.search import Search
+from roosig.engine.terms import GaussianTerm
+from roosig.errors import InputError
+from roosig.toys.components import Components
+from roosig.toys.estimate import tail_start
+from roosig.toys.mixture import Mixture
+from roosig.toys.pilot import draw_checked
+from roosig.toys.plan import Plan, stream
+from roosig.toys.proposal import Points, components_at, every_level, mixture_points
+from roosig.toys.statistic import Statistic, evaluate
+from roosig.toys.tilts import by_likelihood, tilted
+
+PILOT_TOYS, TILT_STEPS, TILT_NODES = 600, 3, 1600
+# Signals serve a statistic if the log weights of toys with the same value scatter by no more than this.
+MAX_SCATTER = 1.0
+
+
+def _statistic_of(statistic: Statistic, asimov: Asimov, weights: Array) -> tuple[Array, Array]:
+    """The statistic of the nearest datasets with whole counts, and their weights."""
+    likelihood = asimov.likelihood
+    terms = zip(likelihood.terms, likelihood.slices, strict=True)
+    batch = likelihood.batch([term.nearest(weights[:, rows]) for term, rows in terms])
+    return evaluate(statistic, likelihood, batch, np.arange(len(batch))), batch.weights
+
+
+def _slopes(statistic: Statistic, asimov: Asimov, data: Array, level: float) -> Array:
+    """What a step of about one sigma at each node does to the statistic of a dataset."""
+    likelihood = asimov.likelihood
+    sigma = np.sqrt(likelihood.variance(asimov.null_rates)[0])
+    steps = np.where(
+        likelihood.mask([isinstance(term, GaussianTerm) for term in likelihood.terms]), sigma, np.ceil(sigma)
+    )
+    for place, term in likelihood.event_terms:
+        # A lone measurement cannot be given a second event.
+        steps[likelihood.slices[place]] *= term.is_exact and term.draws != 1
+    slopes, probed = np.zeros(len(data)), np.flatnonzero(steps)
+    for rows in chunks(len(probed), len(data) + data.sum() * bool(likelihood.event_terms)):
+        nodes = probed[rows]
+        moved = np.tile(data, (len(nodes), 1))
+        moved[np.arange(len(nodes)), nodes] += steps[nodes]
+        slopes[nodes] = (_statistic_of(statistic, asimov, moved)[0] - level) / steps[nodes]
+    return slopes
+
+
+def _tilts(statistic: Statistic, value: float, asimov: Asimov, components: Components) -> Components:
+    """Follow the statistic's own slopes from each signal to the likeliest data that have the observed value."""
+    for _ in range(TILT_STEPS):
+        levels, data = _statistic_of(statistic, asimov, asimov.likelihood.expected(components.rates))
+        slopes = np.reshape([_slopes(statistic, asimov, *own) for own in zip(data, levels, strict=True)], data.shape)
+        rows = np.isfinite(slopes).all(axis=1) & slopes.any(axis=1)
+        if not rows.any():
+            return components[:0]
+        needed = value - levels + np.einsum("ik,ik->i", slopes, data)
+        components = by_likelihood(asimov, tilted(asimov, slopes[rows], needed[rows], components.points[rows]))
+    return components
+
+
+def _scatter(values: Array, log_weight: Array) -> float:
+    """The typical difference in log weight between toys whose statistics are neighbours."""
+    return float(np.median(np.abs(np.diff(log_weight[np.argsort(values)]))))
+
+
+def _best_shares(components: Components, densities: Array) -> Components:
+    """Shares that suit the pilot's toys in the tail, given their ``densities`` as from `Mixture.log_densities`."""
+    log_weight, shares = -log_sum_exp(densities), components.shares
+    for _ in range(10):
+        # Each step lowers the estimated variance.
+        mixed = densities + np.log(shares / components.shares)
+        total = log_sum_exp(mixed)
+        importance = np.exp(log_weight - total - (log_weight - total).max())
+        shares = np.sqrt(shares * (importance @ np.exp(mixed - total[:, None]))) + 1e-12
+        shares /= shares.sum()
+    return replace(components, shares=0.7 * shares + 0.3 * components.shares)
+
+
+def plan_for_statistic(
+    observed: Observed, statistic: Statistic, value: float, seed: int, plain: bool, given: Points, only_given: bool
+) -> Plan:
+    """Share the toys among signals of every strength, by what a pilot run says each adds to the tail."""
+    likelihood, ensemble, rng = observed.likelihood, observed.ensemble, stream(seed, 1)
+    # Events are tilted panel by panel, and the statistic may have sharp edges.
+    likelihood.subdivide(TILT_NODES // max(len(likelihood.event_terms), 1))
+
+    def pilot(components: Components) -> tuple[Mixture, Array, Array]:
+        explorer, batch = draw_checked(Mixture(likelihood, ensemble, components), PILOT_TOYS, rng)
+        values = evaluate(statistic, likelihood, batch, np.arange(len(batch)))
+        passing = values >= tail_start(value, True)
+        return explorer, values[passing], explorer.log_densities(batch)[passing]
+
+    for top in (5.0, 10.0, 30.0):
+        asimov, anchors = make_anchors(likelihood, ensemble, np.linspace(1, top, min(int(top), 20)))
+        search, components = Search(observed.fitter, anchors), every_level(asimov, anchors)
+        if given:
+            own = mixture_points(asimov, given)
+            components = own if only_given else components + own
+        if plain or only_given:
+            components = Components.at(likelihood, ensemble[None]) if plain else components
+            mixture = draw_checked(Mixture(likelihood, ensemble, components), PILOT_TOYS, rng)[0]
+            return Plan(search, mixture, seed, statistic=statistic)
+        explorer, values, densities = pilot(components)
+        if len(values) >= 30:
+            break
+    else:
+        raise InputError(
+            "no signal of the model makes the statistic as large as observed. Larger values must be more signal-like."
+        )
+    strays = _scatter(values, log_sum_exp(densities)) > MAX_SCATTER
+    if strays and len(tilts := _tilts(statistic, value, asimov, components_at(asimov, anchors, -1))):
+        explorer, _, densities = pilot(explorer.components.scaled(0.3) + tilts.scaled(0.7))
+    components = _best_shares(explorer.components, densities) if len(densities) else explorer.components
+    return Plan(search, Mixture(likelihood, ensemble, components, explorer.effort), seed, statistic=statistic)

@@ -1,0 +1,116 @@
+"""Components at the likeliest data of a tail, where no Asimov dataset of the signal model lies.
+
+Where a statistic has the slopes ``s`` in the data, the likeliest way to raise it multiplies the
+null's rates by ``exp(λ s)``. Taking the slopes there and tilting again converges on those data.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from roosig.arrays import Array
+from roosig.engine.asimov import Asimov
+from roosig.engine.branches import cover
+from roosig.engine.layout import Layout
+from roosig.engine.likelihood import Likelihood, Rates
+from roosig.engine.newton import newton
+from roosig.toys.components import Components
+
+BOUND_STEPS = 6
+
+
+def _tilt(asimov: Asimov, exponent: Array) -> Rates:
+    likelihood = asimov.likelihood
+    nodes = asimov.null_rates.nodes * np.exp(np.clip(exponent, -200, 200))
+    for place, term in likelihood.event_terms:
+        if term.draws is not None:
+            nodes[:, likelihood.slices[place]] /= (nodes[:, likelihood.slices[place]] @ term.volume)[:, None]
+    return Rates(nodes, np.zeros((len(nodes), len(likelihood.terms))))
+
+
+def tilted(asimov: Asimov, slopes: Array, needed: Array, start: Array) -> Components:
+    """The nearest distributions to the null whose data have ``slopes @ weights = needed``.
+
+    RooFit generates only the model, so its terms take the point that fits their tilt best; thinning does the rest.
+    """
+    likelihood, layout = asimov.likelihood, asimov.likelihood.layout
+    unit = slopes / (np.abs(slopes).max(axis=1, keepdims=True) + 1e-300)
+    low, high = np.full((len(slopes), 1), 1e-7), np.full((len(slopes), 1), 200.0)
+    for _ in range(20):
+        middle = np.sqrt(low * high)
+        short = (np.einsum("ik,ik->i", slopes, likelihood.expected(_tilt(asimov, middle * unit))) < needed)[:, None]
+        low, high = np.where(short, middle, low), np.where(short, high, middle)
+    rates, points = _tilt(asimov, high * unit), start
+    if generated := [term for term in likelihood.terms if not term.is_counted]:
+        weights = likelihood.expected(rates)[:, ~likelihood.is_counted]
+        own = likelihood.with_unbounded_strengths().with_terms(generated)
+        points = newton(own, weights, start, layout.free, layout.scale).points
+    components = Components.at(likelihood, points)
+    for place, term in likelihood.event_terms:
+        if term.is_exact:
+            rows = likelihood.slices[place]
+            model = components.nodes[:, rows], components.totals[:, place]
+            components.nodes[:, rows], components.totals[:, place] = term.tilted(*model, rates.nodes[:, rows])
+    components.totals[:, [term.is_counted for term in likelihood.terms]] = 0
+    return components.counting(likelihood, asimov.null_rates, rates.nodes)
+
+
+def by_likelihood(asimov: Asimov, components: Components, nearest: float = np.inf) -> Components:
+    """Distinct components, each with a share by its likelihood beside that of data ``nearest`` sigma from the null."""
+    residuals = asimov.residuals(components.rates)
+    squares = (residuals**2).sum(axis=1)
+    weight = np.exp((np.nanmin(squares, initial=nearest**2) - squares) / 2)
+    order = np.argsort(-weight, kind="stable")[: np.count_nonzero(weight > 1e-3)]
+    return replace(components, shares=np.maximum(weight, 0.1))[order[cover(residuals[order])]]
+
+
+def _fit_both(likelihood: Likelihood, data: Array, best: Array, null: Array) -> tuple[Array, Array, Array]:
+    layout = likelihood.layout
+    fits = [
+        newton(likelihood, data, start, moving, layout.scale)
+        for start, moving in ((best, layout.free), (null, layout.nuisances))
+    ]
+    return fits[0].points, fits[1].points, 2 * (fits[1].nll - fits[0].nll)
+
+
+def _ends_on_bound(layout: Layout, points: Array) -> Array:
+    """A strength at its null value does not count, nor a floating mass, whose ends have branches."""
+    ends = (points[:, layout.free] == layout.lower) | (points[:, layout.free] == layout.upper)
+    ends[:, layout.strengths] &= points[:, layout.strengths] != layout.null[layout.strengths]
+    ends[:, layout.shapes] = False
+    return np.asarray(ends.any(axis=1))
+
+
+def with_bounded_tails(asimov: Asimov, top: Components, z: float) -> Components:
+    """Add the parts of the tail in which a fit ends on a bound, where q no longer follows the Asimov datasets."""
+    likelihood, layout, ensemble = asimov.likelihood, asimov.likelihood.layout, asimov.nulls.ensemble
+    # Without their shift, nuisance parameters are pushed towards any bound that the null fit can meet.
+    unshifted = top.points.copy()
+    unshifted[:, layout.background] = ensemble[layout.background]
+    starts = top + Components.at(likelihood, unshifted)
+    null = layout.at_null(np.r_[unshifted, unshifted])
+    data = likelihood.expected(starts.rates)
+    best, null, q = _fit_both(likelihood, data, starts.points, null)
+
+    bounded = _ends_on_bound(layout, best) | _ends_on_bound(layout, null)
+    if not len(rows := np.flatnonzero(bounded & np.isfinite(q))):
+        return top
+    # Only a component that reaches the tail says how likely the tail is.
+    distance = np.where(q[: len(top)] > (z - 0.1) ** 2, np.linalg.norm(asimov.residuals(top.rates), axis=1), np.inf)
+    data, best, null, q = data[rows], best[rows], null[rows], q[rows]
+    found = Components.none(likelihood)
+    for _ in range(BOUND_STEPS):
+        # A fit's own parameters drop out of the slope of q, to first order.
+        slopes = 2 * np.log(likelihood.rates(best).nodes / likelihood.rates(null).nodes)
+        step = tilted(asimov, slopes, z**2 - q + np.einsum("ik,ik->i", slopes, data), best)
+        data = likelihood.expected(step.rates)
+        best, null, q = _fit_both(likelihood, data, best, null)
+        # The edge of the tail can stay nearly as likely all along the way.
+        found += step[(np.abs(np.sqrt(q) - z) < 0.5) & np.isfinite(likelihood.sampled_totals(step.rates))]
+    found = by_likelihood(asimov, found, distance.min())
+    if not len(found):
+        return top
+    # The others keep enough to cover whatever these steps have not found.
+    closest = np.linalg.norm(asimov.residuals(found.rates), axis=1).min()
+    weight = np.exp((closest**2 - distance**2) / 2).clip(0.1, 1)
+    return replace(top, shares=top.shares * weight) + found
