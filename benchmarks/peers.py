@@ -10,7 +10,7 @@ from models import b
 from roosig.analysis import Analysis
 from roosig.engine.layout import Hypothesis, Layout
 from roosig.grid import Grid
-from roosig.running.workers import computing
+from roosig.running.conditions import computing
 from roosig.toys.planning import Planner
 from roosig.toys.statistic import dataset_of
 from roosig.workspace.session import by_name

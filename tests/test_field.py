@@ -181,3 +181,9 @@ def test_refits_are_the_same_in_workers():
 def test_bad_matrices(matrix, message):
     with pytest.raises(InputError, match=message):
         Covariance.from_matrix(matrix)
+
+
+@pytest.mark.parametrize(("asked", "used"), [(None, 0.005), (0.02, 0.02)])
+def test_a_result_records_the_precision_that_it_ran_to(asked, used):
+    result = roosig.field_significance(roosig.squared_exponential({"m": "0:50:201"}, 1.0), 4, precision=asked, seed=1)
+    assert result.relative_error <= result.settings["precision"] == used

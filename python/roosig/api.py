@@ -15,18 +15,20 @@ from roosig.engine.layout import Hypothesis, Layout
 from roosig.engine.likelihood import Likelihood
 from roosig.errors import InputError, listing
 from roosig.field.covariance import Covariance
-from roosig.field.significance import with_field
+from roosig.field.significance import FIELD_PRECISION, with_field
 from roosig.field_methods import stored_covariance, with_covariance
 from roosig.grid import Axes, Grid, number
-from roosig.model import Model, load_model
+from roosig.model import Model, open_model
 from roosig.output.files import check_output
 from roosig.results import Result
+from roosig.running.conditions import computing
 from roosig.running.settings import Run
-from roosig.running.workers import Workers, computing
+from roosig.running.workers import Workers
 from roosig.toy_methods import Own, by_toys
 from roosig.toys.proposal import Points
 from roosig.toys.samples import Sample
 from roosig.toys.statistic import Statistic
+from roosig.workspace.choices import Options
 
 MAX_Z = 35.0
 FIELD_METHODS = ("gp", "gross-vitells")
@@ -56,10 +58,9 @@ def _analysing(
     source: Any, hypothesis: Hypothesis, run: Run, inputs: Sequence[Any] = ()
 ) -> Iterator[tuple[Analysis, Workers]]:
     """Check the output first, and start any workers early, so that they load ROOT while the data are fitted."""
-    check_output(run.path, [source, *inputs])
+    model = source if isinstance(source, Model) else open_model(source, Options())
+    check_output(run.path, [*model.paths, *inputs])
     with Workers(run.jobs, run.scheduler) as workers, computing():
-        model = source if isinstance(source, Model) else load_model(source)
-        check_output(run.path, model.paths)
         layout = Layout(model, hypothesis)
         workers.rehearse(partial(Likelihood, layout))
         yield Analysis.of(layout), workers
@@ -77,6 +78,11 @@ def _settings(run: Run) -> dict[str, Any]:
         "toys": run.toys and int(run.toys),
         "shard": run.shard and list(run.shard),
     }
+
+
+def _field_settings(run: Run, level: float, upcrossings: str) -> dict[str, Any]:
+    precision = float(run.precision or FIELD_PRECISION)
+    return _settings(run) | {"precision": precision, "level": level, "upcrossings": upcrossings}
 
 
 def _by_toys(
@@ -129,10 +135,8 @@ def local_significance(
     sampling), ``plain-toys`` or ``asymptotic``. docs/api.md describes the other arguments.
     """
     _one_of(method, ("toys", "plain-toys", "asymptotic"), "the local method")
-    run, own = (
-        Run(precision, toys, seed, jobs, scheduler, shard, output, resume, progress),
-        Own(mixture, only_mixture, samples, statistic),
-    )
+    run = Run(precision, toys, seed, jobs, scheduler, shard, output, resume, progress)
+    own = Own(mixture, only_mixture, samples, statistic)
     hypothesis, z_local = _hypothesis(Grid(), set, null, two_sided), _checked_z(z_local)
     own.check(method, z_local, run)
     if method == "asymptotic":
@@ -179,10 +183,8 @@ def global_significance(
     ``plain-toys``, or the asymptotic ``gp`` or ``gross-vitells``. docs/api.md describes the rest.
     """
     _one_of(method, ("toys", "plain-toys", *FIELD_METHODS), "the global method")
-    run, own = (
-        Run(precision, toys, seed, jobs, scheduler, shard, output, resume, progress),
-        Own(mixture, only_mixture, samples, statistic),
-    )
+    run = Run(precision, toys, seed, jobs, scheduler, shard, output, resume, progress)
+    own = Own(mixture, only_mixture, samples, statistic)
     hypothesis, z_local = _hypothesis(Grid.of(scan), set, null, two_sided), _checked_z(z_local)
     own.check(method, z_local, run)
     if method not in FIELD_METHODS:
@@ -192,10 +194,10 @@ def global_significance(
     if covariance is None:
         covariance = "toys" if upcrossings == "toys" else "asimov"
     with _analysing(model, hypothesis, run, [covariance]) as (analysis, workers):
-        base = analysis.result("global", method, z_local, _settings(run) | {"level": level, "upcrossings": upcrossings})
+        base = analysis.result("global", method, z_local, _field_settings(run, level, upcrossings))
         base = with_covariance(analysis, replace(base, seed=run.drawn_seed()), covariance, run, workers)
         assert base.covariance
-        return _saved(with_field(base, base.covariance, precision, level, upcrossings), run)
+        return _saved(with_field(base, base.covariance), run)
 
 
 def field_covariance(
@@ -257,10 +259,10 @@ def field_significance(
         covariance = covariance.covariance
     elif not isinstance(covariance, Covariance):
         covariance = Covariance.from_matrix(covariance)
-    settings = {**base.settings, **_settings(run), "level": level, "upcrossings": upcrossings}
+    settings = {**base.settings, **_field_settings(run, level, upcrossings)}
     if z_local is not None:
         base, settings = replace(base, q_obs=z_local**2), settings | {"z_local": z_local}
     base = replace(
         base, method=method, seed=run.drawn_seed(), settings=settings, versions={**base.versions, **versions()}
     )
-    return _saved(with_field(base, covariance, precision, level, upcrossings), run)
+    return _saved(with_field(base, covariance), run)

@@ -18,8 +18,8 @@ from roosig.running.identity import difference
 from roosig.running.progress import Progress
 from roosig.running.settings import Run
 from roosig.running.workers import Job, Workers
-from roosig.toys.pilot import draw_checked
-from roosig.toys.plan import blocks, stream, toy_cost
+from roosig.toys.blocks import blocks, stream, toy_cost
+from roosig.toys.generation import draw_checked
 
 FITTED = ("asimov", "linear", "toys")
 DEFAULT_TOYS, MAX_TOY_FITS = 2000, 100_000_000
@@ -89,10 +89,8 @@ def with_covariance(analysis: Analysis, base: Result, how: Any, run: Run, worker
         raise InputError(
             f"--covariance toys takes from 20 toys to the limit of {MAX_TOY_FITS // grid.size:,} on this grid."
         )
-    job, size = (
-        ToyScans(linear, base.seed or 0),
-        int(np.clip(4e7 / toy_cost(linear.fitter.likelihood) / grid.size, 4, 256)),
-    )
+    job = ToyScans(linear, base.seed or 0)
+    size = int(np.clip(4e7 / toy_cost(linear.fitter.likelihood) / grid.size, 4, 256))
     draw_checked(job.mixture, 64, stream(job.seed, 1))
     scans = _gather(job, list(blocks(size, count)), analysis, run, workers)
     failed = np.isnan(scans).any(axis=1)

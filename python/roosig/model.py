@@ -110,16 +110,15 @@ def _check_source(source: Any) -> Any:
     raise InputError(f"a model comes from a path or a RooWorkspace, not from {type(source).__name__}.")
 
 
+def _series_key(given: Any) -> Key:
+    return tuple(number(value, "series key") for value in (given if isinstance(given, tuple) else (given,)))
+
+
 def open_model(source: Any, options: Options, libraries: Iterable[str] = ()) -> Model:
     """Find a model's sources without reading them."""
     names: tuple[str, ...] = ()
     if isinstance(source, Mapping):
-        sources = {
-            tuple(number(value, "series key") for value in (key if isinstance(key, tuple) else (key,))): _check_source(
-                entry
-            )
-            for key, entry in source.items()
-        }
+        sources = {_series_key(key): _check_source(entry) for key, entry in source.items()}
         if len({len(key) for key in sources}) != 1:
             raise InputError("a series needs at least one workspace, and keys of one length.")
     elif isinstance(source, str | os.PathLike) and PLACEHOLDER.search(str(source)) and not Path(source).exists():

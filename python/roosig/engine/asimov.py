@@ -103,27 +103,15 @@ class Asimov:
             trial_expected = self.expected(trial)
             trial_pull = self._apply(self._score, null[rows], trial_expected - base[rows])
             good = np.linalg.norm(trial_pull, axis=1) < size[rows]
-            points[rows[good]], expected[rows[good]], pull[rows[good]] = (
-                trial[good],
-                trial_expected[good],
-                trial_pull[good],
-            )
+            moved = rows[good]
+            points[moved], expected[moved], pull[moved] = trial[good], trial_expected[good], trial_pull[good]
             damping[rows[~good]] *= 0.3
         return points, self.likelihood.residuals(expected, base)
 
-    def chunks(self, count: int) -> list[slice]:
-        gathered = len(self.columns) if len(self.nulls.points) > 1 else 1
-        return list(
-            chunks(
-                count,
-                self.likelihood.size * max(gathered, 1),
-                1e5 * min(len(self.likelihood.terms), 20) * max(gathered, 1),
-            )
-        )
-
     def reach(self, rays: Rays, target: Array, shifts: int = SHIFTS) -> tuple[Array, Array, Array]:
         """Return t, the points and the residuals where each ray has the target significance, or comes closest."""
-        found = [self._reach(rays[rows], target[rows], shifts) for rows in self.chunks(len(rays))]
+        pieces = chunks(len(rays), self.likelihood.size, 1e5 * min(len(self.likelihood.terms), 20))
+        found = [self._reach(rays[rows], target[rows], shifts) for rows in pieces]
         t, points, residuals = map(np.concatenate, zip(*found, strict=True))
         return t, points, residuals
 

@@ -126,11 +126,8 @@ def _turning_point(asimov: Asimov, rays: Rays, low: Array, high: Array, sign: Ar
     """Where ``sign * significance`` peaks within each bracket."""
     for _ in range(25):
         left, right = (2 * low + high) / 3, (low + 2 * high) / 3
-        rising = (
-            sign
-            * (np.linalg.norm(asimov.at(rays, right)[1], axis=1) - np.linalg.norm(asimov.at(rays, left)[1], axis=1))
-            > 0
-        )
+        z_left, z_right = (np.linalg.norm(asimov.at(rays, t)[1], axis=1) for t in (left, right))
+        rising = sign * (z_right - z_left) > 0
         low, high = np.where(rising, left, low), np.where(rising, high, right)
     return np.asarray((low + high) / 2)
 

@@ -52,10 +52,8 @@ class Expansions:
             whiten = whitening(slopes, variance)
             ratios = np.log(rates.nodes / origin.nodes)
             value = ratios @ self.centre - (rates.totals - origin.totals).sum(axis=1)
-            self.matrix[:-1, rows], self.matrix[-1, rows] = (
-                np.clip(whiten @ slopes, -1e6, 1e6).transpose(1, 0, 2),
-                ratios,
-            )
+            self.matrix[:-1, rows] = np.clip(whiten @ slopes, -1e6, 1e6).transpose(1, 0, 2)
+            self.matrix[-1, rows] = ratios
             self.offset[:-1, rows] = np.clip((whiten @ score[..., None])[..., 0].T, -1e6, 1e6)
             self.offset[-1, rows], self.whiten[rows] = np.nan_to_num(value, nan=-1e30), np.clip(whiten, -1e30, 1e30)
 

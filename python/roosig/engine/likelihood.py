@@ -125,10 +125,8 @@ class Likelihood:
         other = copy.copy(self)
         other.layout = layout = copy.copy(self.layout)
         is_strength = np.isin(layout.free, layout.strengths)
-        layout.lower, layout.upper = (
-            np.where(is_strength, -np.inf, layout.lower),
-            np.where(is_strength, np.inf, layout.upper),
-        )
+        layout.lower = np.where(is_strength, -np.inf, layout.lower)
+        layout.upper = np.where(is_strength, np.inf, layout.upper)
         other.reference = Reference(layout, [term.factor for term in self.terms])
         return other
 

@@ -53,10 +53,8 @@ def shape_range(likelihood: Likelihood, point: Array, column: int) -> tuple[floa
     held = any(term.factor.part.channel is None and column in term.factor.columns for term in likelihood.terms)
     low, high = layout.lower[column], layout.upper[column]
     if held:
-        low, high = (
-            max(low, point[column] - 3.5 * layout.scale[column]),
-            min(high, point[column] + 3.5 * layout.scale[column]),
-        )
+        reach = 3.5 * layout.scale[column]
+        low, high = max(low, point[column] - reach), min(high, point[column] + reach)
     return low, high, held
 
 

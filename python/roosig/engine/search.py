@@ -56,11 +56,10 @@ class Search:
         checked = np.argsort(found.dataset, kind="stable") if verify_all else found.winning_rows(found.dataset)
         rows = checked[(found.q[checked] > 0) & ~misled[found.dataset[checked]]]
         points = np.stack([found.null[rows], found.best[rows]], axis=1).reshape(-1, found.best.shape[1])
-        null, best = (
-            likelihood.interpolation_error(batch, np.repeat(datasets[found.dataset[rows]], 2), points).reshape(-1, 2).T
-        )
-        found.q[rows] = np.maximum(found.q[rows] + 2 * (null - best), 0)
-        misled[found.dataset[rows[~(np.abs(2 * (null - best)) < NODE_TOLERANCE)]]] = True
+        errors = likelihood.interpolation_error(batch, np.repeat(datasets[found.dataset[rows]], 2), points)
+        correction = 2 * (errors[::2] - errors[1::2])
+        found.q[rows] = np.maximum(found.q[rows] + correction, 0)
+        misled[found.dataset[rows[~(np.abs(correction) < NODE_TOLERANCE)]]] = True
         if not misled.any():
             return found
         exact = replace(self, fitter=replace(self.fitter, engine="events"))

@@ -36,12 +36,7 @@ def _same(one: Array, other: Array) -> bool:
 
 
 def _difference(one: Part, other: Part) -> str | None:
-    if (one.kind, one.observables, one.extended, one.is_count) != (
-        other.kind,
-        other.observables,
-        other.extended,
-        other.is_count,
-    ):
+    if any(getattr(one, name) != getattr(other, name) for name in ("kind", "observables", "extended", "is_count")):
         return "kind or observables"
     if one.bins and other.bins and not all(map(_same, one.bins.edges, other.bins.edges)):
         return "bins"

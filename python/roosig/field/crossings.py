@@ -52,9 +52,8 @@ class Crossings:
         total = local + np.maximum(rate, 0)
         # The Euler characteristic falls again at low levels, where p does not.
         saturated = (np.asarray(q) <= 0) | ((self.n2 > 0) & (np.asarray(q) < 1))
-        return np.where(
-            saturated, 0, np.minimum(np.log((1 + self.two_sided) * total) - np.divide(q, 2), 0)
-        ), error / total
+        log_p = np.minimum(np.log((1 + self.two_sided) * total) - np.divide(q, 2), 0)
+        return np.where(saturated, 0, log_p), error / total
 
     def bound(self, q: float) -> float:
         return math.exp(self.log_bound(q)[0])
@@ -116,11 +115,8 @@ def _excursions(above: Array, u: float) -> Array:
     """Each scan's up-crossings, or in two dimensions its Euler characteristic less the mean of one point's."""
     if above.ndim == 2:
         return np.asarray((above[:, 1:] & ~above[:, :-1]).sum(axis=1))
-    down, across, diagonal = (
-        above[:, 1:] & above[:, :-1],
-        above[:, :, 1:] & above[:, :, :-1],
-        above[:, 1:, 1:] & above[:, :-1, :-1],
-    )
+    down, across = above[:, 1:] & above[:, :-1], above[:, :, 1:] & above[:, :, :-1]
+    diagonal = above[:, 1:, 1:] & above[:, :-1, :-1]
     plus = above, diagonal & above[:, 1:, :-1], diagonal & above[:, :-1, 1:]
     return np.asarray(
         sum(a.sum(axis=(1, 2)) for a in plus)

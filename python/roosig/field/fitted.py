@@ -13,9 +13,9 @@ from roosig.engine.nulls import Nulls, find_nulls
 from roosig.engine.observed import Observed
 from roosig.errors import InputError
 from roosig.field.covariance import Covariance
+from roosig.toys.blocks import Block, stream
 from roosig.toys.components import Components
 from roosig.toys.mixture import Mixture
-from roosig.toys.plan import Block, stream
 
 
 def is_one_field(observed: Observed) -> bool:
@@ -41,10 +41,8 @@ class Linearised:
             )
         likelihood = observed.likelihood.with_unbounded_strengths()
         layout, ensemble = likelihood.layout, observed.ensemble
-        nulls, points = (
-            find_nulls(likelihood, ensemble),
-            layout.on_grid(ensemble, np.arange(layout.hypothesis.grid.size)),
-        )
+        nulls = find_nulls(likelihood, ensemble)
+        points = layout.on_grid(ensemble, np.arange(layout.hypothesis.grid.size))
         direction = np.zeros_like(points)
         direction[:, layout.strengths] = layout.scale[layout.strengths]
         signal = Expansions(likelihood, ensemble, points, direction)
@@ -136,10 +134,8 @@ class ToyScans:
         for expansions, moving in ((linear.null, layout.nuisances), (linear.signal, layout.free)):
             toy, which = np.divmod(np.arange(block.size * len(expansions.points)), len(expansions.points))
             unlimited = np.full(len(expansions.points), np.inf)
-            start, scale = (
-                expansions.starts(batch.weights, toy, which, (-unlimited, unlimited)),
-                expansions.scale[which],
-            )
+            start = expansions.starts(batch.weights, toy, which, (-unlimited, unlimited))
+            scale = expansions.scale[which]
             start = np.where(linear.fitter.likelihood.rates(start).valid[:, None], start, expansions.points[which])
             fits = linear.fitter.fit(batch, toy, start, moving, scale)
             if linear.fitter.engine == "fast" and len(rows := np.flatnonzero(fits.blocked | ~fits.converged)):

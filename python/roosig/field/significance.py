@@ -20,7 +20,7 @@ from roosig.field.tail import conditioned_p, conditioned_sums, estimates
 from roosig.results import Curve, Result
 
 # The field is so cheap to draw that its sampling error need never matter.
-DEFAULT_PRECISION = 0.005
+FIELD_PRECISION = 0.005
 
 
 def field_curve(covariance: Covariance, z: float, two_sided: bool, draws: int, seed: int) -> Curve:
@@ -59,8 +59,9 @@ def _covariance_error(covariance: Covariance, z: float, two_sided: bool, seed: i
     return math.sqrt(max(float(np.var([one.log_p for one in found], ddof=1)) - found[0].relative_error ** 2, 0))
 
 
-def with_field(base: Result, covariance: Covariance, precision: float | None, level: float, upcrossings: str) -> Result:
-    """Fill in everything that follows from the covariance."""
+def with_field(base: Result, covariance: Covariance) -> Result:
+    """Fill in everything that follows from the covariance and the result's settings."""
+    precision, level, upcrossings = (base.settings[name] for name in ("precision", "level", "upcrossings"))
     z, two_sided, seed = math.sqrt(base.q_obs), base.wilks_weights == wilks.TWO_SIDED, base.seed or 0
     curves = {"gp": field_curve(covariance, z, two_sided, int(np.clip(1e6 / covariance.grid.size, 1000, 10_000)), seed)}
     crossings = {}
@@ -72,7 +73,7 @@ def with_field(base: Result, covariance: Covariance, precision: float | None, le
     if z == 0:
         log_p, error, draws = 0.0, 0.0, 0
     elif base.method == "gp":
-        found = conditioned_p(covariance, z, two_sided=two_sided, precision=precision or DEFAULT_PRECISION, seed=seed)
+        found = conditioned_p(covariance, z, two_sided=two_sided, precision=precision, seed=seed)
         log_p, draws = found.log_p, found.draws
         error = math.hypot(found.relative_error, _covariance_error(covariance, z, two_sided, seed))
     else:

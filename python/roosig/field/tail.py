@@ -77,9 +77,8 @@ def conditioned_sums(
 
 def estimates(log_bounds: Array, sums: Array, draws: int) -> tuple[Array, Array]:
     """Log p and its relative error from `conditioned_sums`."""
-    return np.minimum(log_bounds + np.log(sums[0] / draws), 0), np.sqrt(
-        np.maximum(sums[1] / sums[0] ** 2 - 1 / draws, 0)
-    )
+    log_p = np.minimum(log_bounds + np.log(sums[0] / draws), 0)
+    return log_p, np.sqrt(np.maximum(sums[1] / sums[0] ** 2 - 1 / draws, 0))
 
 
 def conditioned_p(

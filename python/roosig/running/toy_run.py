@@ -12,8 +12,9 @@ from roosig.running.checkpoints import Checkpoints
 from roosig.running.progress import Progress
 from roosig.running.settings import MAX_TOYS, Run
 from roosig.running.workers import Workers
+from roosig.toys.blocks import Block, blocks
 from roosig.toys.estimate import Tally, tail_start, with_toys
-from roosig.toys.plan import Block, Plan, blocks
+from roosig.toys.plan import Plan
 
 # Fewer toys in the tail than this cannot be trusted to know their own error.
 MIN_EFFECTIVE = 30

@@ -10,11 +10,12 @@ from roosig.engine.observed import Observed, make_anchors
 from roosig.engine.search import Search
 from roosig.engine.terms import GaussianTerm
 from roosig.errors import InputError
+from roosig.toys.blocks import stream
 from roosig.toys.components import Components
 from roosig.toys.estimate import tail_start
+from roosig.toys.generation import draw_checked
 from roosig.toys.mixture import Mixture
-from roosig.toys.pilot import draw_checked
-from roosig.toys.plan import Plan, stream
+from roosig.toys.plan import Plan
 from roosig.toys.proposal import Points, components_at, every_level, mixture_points
 from roosig.toys.statistic import Statistic, evaluate
 from roosig.toys.tilts import by_likelihood, tilted
@@ -91,7 +92,8 @@ def plan_for_statistic(
     likelihood.subdivide(TILT_NODES // max(len(likelihood.event_terms), 1))
 
     def pilot(components: Components) -> tuple[Mixture, Array, Array]:
-        explorer, batch = draw_checked(Mixture(likelihood, ensemble, components), PILOT_TOYS, rng)
+        explorer = Mixture(likelihood, ensemble, components)
+        batch = draw_checked(explorer, PILOT_TOYS, rng)
         values = evaluate(statistic, likelihood, batch, np.arange(len(batch)))
         passing = values >= tail_start(value, True)
         return explorer, values[passing], explorer.log_densities(batch)[passing]
@@ -104,7 +106,7 @@ def plan_for_statistic(
             components = own if only_given else components + own
         if plain or only_given:
             components = Components.at(likelihood, ensemble[None]) if plain else components
-            mixture = draw_checked(Mixture(likelihood, ensemble, components), PILOT_TOYS, rng)[0]
+            draw_checked(mixture := Mixture(likelihood, ensemble, components), PILOT_TOYS, rng)
             return Plan(search, mixture, seed, statistic=statistic)
         explorer, values, densities = pilot(components)
         if len(values) >= 30:

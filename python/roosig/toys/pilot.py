@@ -8,48 +8,19 @@ import numpy as np
 from roosig.arrays import Array, log_sum_exp
 from roosig.engine.anchors import Ranking
 from roosig.engine.asimov import Asimov
-from roosig.engine.batch import Batch
 from roosig.engine.check import agrees_with_roofit, fit_cost
 from roosig.engine.search import Found, Search
-from roosig.engine.terms import GaussianTerm
-from roosig.errors import InputError
+from roosig.toys.blocks import toy_cost
 from roosig.toys.components import Components
 from roosig.toys.estimate import tail_start
+from roosig.toys.generation import draw_checked
 from roosig.toys.mixture import Mixture
-from roosig.toys.plan import Thinning, toy_cost
 from roosig.toys.proposal import signals, with_shifted_nuisances
+from roosig.toys.thinning import Thinning
 
 MAX_ADDED = 40
 # In a tail that is well covered, no weight is more than about 3 Z times p.
 LOG_LARGEST_WEIGHT = math.log(120)
-
-
-def _misdrawn(mixture: Mixture, batch: Batch, component: Array) -> list[str]:
-    """The terms whose generated events do not follow the density that weighs them."""
-    likelihood, names = mixture.likelihood, []
-    toys = np.bincount(component, minlength=len(mixture.components))
-    expected, variance = toys @ likelihood.expected(mixture.rates), toys @ likelihood.variance(mixture.rates)
-    excess = batch.weights.sum(axis=0) - expected
-    for term, rows in zip(likelihood.terms, likelihood.slices, strict=True):
-        if not term.is_counted and not isinstance(term, GaussianTerm) and getattr(term, "is_exact", False):
-            # Interpolation weights scatter more than counts do, most of all in many dimensions.
-            scatter = 2.0 ** len(term.factor.part.observables) * variance[rows] + 25
-            if (
-                np.abs(excess[rows] / np.sqrt(scatter)).max() > 6
-                or excess[rows] @ (excess[rows] / scatter) > 1.2 * term.size + 30
-            ):
-                names.append(term.factor.name)
-    return names
-
-
-def draw_checked(mixture: Mixture, count: int, rng: np.random.Generator) -> tuple[Mixture, Batch]:
-    """Draw toys, making RooFit's numeric sampler look harder if it has missed a narrow feature."""
-    for effort in (1, 30, 900):
-        mixture.effort = effort
-        batch, component = mixture.draw(count, rng)
-        if not (names := _misdrawn(mixture, batch, component)):
-            return mixture, batch
-    raise InputError(f"the events that RooFit generates for {names[0]} do not follow its pdf. Bin that channel.")
 
 
 def _margin_needed(found: Found, ranking: Ranking, z: Array) -> Array:
@@ -67,7 +38,7 @@ class Pilot:
         likelihood = explorer.likelihood
         self.cost = toy_cost(likelihood)
         size = int(np.clip(8e5 / self.cost, 96, 1024 if search.fitter.engine == "fast" else 96))
-        self.explorer, self.batch = draw_checked(explorer, size, rng)
+        self.explorer, self.batch = explorer, draw_checked(explorer, size, rng)
         self.log_weight = self.explorer.log_weights(self.batch)
         self.ranking = search.anchors.rank(self.batch.weights)
         self.search = search

@@ -1,79 +1,19 @@
-"""A toy run as tasks: blocks of toys that depend only on the seed and on their place in the run."""
+"""Throwing, weighing and fitting one block of toys."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from roosig.arrays import Array, distinct_rows
 from roosig.engine.batch import Batch
-from roosig.engine.likelihood import Likelihood
 from roosig.engine.search import Search
 from roosig.results import Toys
 from roosig.running.workers import Crash
+from roosig.toys.blocks import Block, stream, toy_cost
 from roosig.toys.mixture import Mixture
 from roosig.toys.statistic import Statistic, evaluate
-
-MIN_CHANCE = 0.01
-
-
-def toy_cost(likelihood: Likelihood) -> float:
-    """A rough measure of the work of one fitted toy. Whole numbers make it the same on every machine."""
-    layout = likelihood.layout
-    nodes = sum(term.size if term.is_counted else 100 if term.factor.part.channel else 2 for term in likelihood.terms)
-    events = sum(len(term.observed) for term in likelihood.terms)
-    searched = layout.hypothesis.grid.size > 1 or len(layout.shapes) > 0
-    return nodes * (len(layout.free) + 2) * (4 + layout.hypothesis.grid.size // 250 if searched else 1) + 10 * events
-
-
-@dataclass(frozen=True)
-class Block:
-    """Toys ``start`` to ``start + size``. To find a toy that crashes, only ``part`` of them are fitted."""
-
-    start: int
-    size: int
-    part: range | None = None
-    fit: bool = True
-
-    @staticmethod
-    def whole_size(start: int, largest: int) -> int:
-        """Small blocks come first, so that a short run stops in time; then large ones, which are faster."""
-        return min(max(start // 8, 256), largest)
-
-
-def blocks(largest: int, total: int) -> Iterator[Block]:
-    start = 0
-    while start < total:
-        size = Block.whole_size(start, largest)
-        yield Block(start, min(size, total - start))
-        start += size
-
-
-def stream(seed: int, *key: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
-
-
-@dataclass(frozen=True)
-class Thinning:
-    """Which toys are fitted exactly, by their quick significance, which ``stretch`` calibrates.
-
-    The ``first`` toys all are, as are those ``above`` a level or within ``band`` of ``z``. A ``floor``
-    of the rest serves the p(q) curve, and sinks as the run grows.
-    """
-
-    z: float = 0.0
-    band: float = np.inf
-    floor: float = 1.0
-    stretch: float = 1.0
-    first: int = 0
-    above: float = np.inf
-
-    def chance(self, z_quick: Array, start: int) -> Array:
-        if start < self.first:
-            return np.ones(len(z_quick))
-        floor = max(self.floor * min(self.first / max(start, 1), 1) ** 0.5, MIN_CHANCE)
-        near = np.minimum((self.band / (np.abs(z_quick - self.z) + 1e-12)) ** 2, 1)
-        return np.where(z_quick > self.above, 1, np.maximum(near, floor))
+from roosig.toys.thinning import Thinning
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +23,7 @@ class Plan:
     search: Search
     mixture: Mixture
     seed: int
-    thinning: Thinning = Thinning()
+    thinning: Thinning = field(default_factory=Thinning)
     statistic: Statistic | None = None
 
     @property
@@ -128,11 +68,8 @@ class Plan:
         found = self.search.run(batch, rows[first], ranking[rows[first]])
         best = found.winners(found.dataset)[place]
         toys.q[rows] = np.where(best.converged, best.q, toys.q_quick[rows])
-        toys.fitted[rows], toys.failed[rows], toys.grid_index[rows] = (
-            True,
-            ~best.converged,
-            anchors.rays.grid_index[best.branch],
-        )
+        toys.fitted[rows], toys.failed[rows] = True, ~best.converged
+        toys.grid_index[rows] = anchors.rays.grid_index[best.branch]
 
     def recover(self, block: Block, call: Callable[[Block], Toys]) -> Toys:
         """After a crash, narrow it down to single toys, and count those as failed."""

@@ -8,10 +8,11 @@ import numpy as np
 from roosig.engine.fitter import fitter_for
 from roosig.engine.observed import Observed, make_anchors
 from roosig.engine.search import Search
+from roosig.toys.blocks import stream
 from roosig.toys.components import Components
 from roosig.toys.mixture import Mixture
 from roosig.toys.pilot import Pilot
-from roosig.toys.plan import Plan, stream
+from roosig.toys.plan import Plan
 from roosig.toys.proposal import (
     Points,
     components_at,

@@ -13,10 +13,11 @@ from roosig.engine.batch import Batch
 from roosig.engine.likelihood import Likelihood
 from roosig.errors import InputError
 from roosig.results import Toys
+from roosig.toys.blocks import stream
 from roosig.toys.components import Components
-from roosig.toys.plan import Thinning, stream
 from roosig.toys.planning import Planner
 from roosig.toys.proposal import given_points, uncovered
+from roosig.toys.thinning import Thinning
 from roosig.workspace.files import Stored, keys_of, open_file
 from roosig.workspace.session import owned
 

@@ -53,6 +53,17 @@ def datasets(workspace: Any) -> dict[str, Any]:
     return _contents(workspace, "RooAbsData")
 
 
+def top_pdfs(workspace: Any) -> dict[str, Any]:
+    """The pdfs that are part of no other."""
+    known = by_name(workspace.allPdfs())
+    inner = {part.GetName() for name, pdf in known.items() for part in components(pdf) if part.GetName() != name}
+    return {name: pdf for name, pdf in known.items() if name not in inner}
+
+
+def observable_names(workspace: Any) -> set[str]:
+    return {name for data in datasets(workspace).values() for name in by_name(data.get())}
+
+
 def pick(kind: str, name: str, known: Mapping[str, Any], where: str) -> Any:
     if name not in known:
         raise not_found(kind, name, known, where)
@@ -109,20 +120,17 @@ def _config(workspace: Any, options: Options, where: str, notes: list[str]) -> A
 def _pdf(workspace: Any, config: Any, options: Options, where: str, notes: list[str]) -> Any:
     if not options.pdf and config and config.GetPdf():
         return config.GetPdf()
-    known = by_name(workspace.allPdfs())
     if options.pdf:
-        return pick("pdf", options.pdf, known, where)
-    if not known:
+        return pick("pdf", options.pdf, by_name(workspace.allPdfs()), where)
+    if not (known := top_pdfs(workspace)):
         raise InputError(f"{where} holds no pdf.")
-    inner = {part.GetName() for name, pdf in known.items() for part in components(pdf) if part.GetName() != name}
-    columns = {name for data in datasets(workspace).values() for name in by_name(data.get())}
+    columns = observable_names(workspace)
     left = _narrow(
         known,
-        lambda name: name not in inner,
         lambda name: columns & variables(known[name]).keys(),
         lambda name: options.poi and variables(known[name]).keys() >= set(options.poi),
     )
-    return _only("pdf", "--pdf", left, {name: pdf for name, pdf in known.items() if name not in inner}, notes)
+    return _only("pdf", "--pdf", left, known, notes)
 
 
 def _data(workspace: Any, pdf: Any, options: Options, where: str, notes: list[str]) -> Any:

@@ -25,7 +25,8 @@ def root() -> Any:
         ) from error
     # Left to itself, the interpreter searches all of ROOT's libraries for each symbol that the loops need.
     ROOT.gSystem.Load("libRooStats")
-    if not ROOT.gInterpreter.Declare(Path(__file__).with_name("loops.cxx").read_text()):
+    sources = (Path(__file__).with_name(name).read_text() for name in ("session.cxx", "function.cxx"))
+    if not ROOT.gInterpreter.Declare("".join(sources)):
         raise InputError(f"ROOT {ROOT.__version__} cannot compile roosig's loops; use 6.32 to 6.40.")
     return ROOT
 

@@ -1,153 +1,18 @@
-// Thin loops over RooFit, compiled by ROOT's interpreter. NumPy arrays arrive as addresses.
-#include <RooAbsCategoryLValue.h>
+// Thin loops that evaluate and generate a RooFit function. NumPy arrays arrive as addresses.
 #include <RooAbsPdf.h>
 #include <RooDataSet.h>
 #include <RooFit/Detail/NormalizationHelpers.h>
 #include <RooFit/Evaluator.h>
-#include <RooMsgService.h>
 #include <RooNumGenConfig.h>
 #include <RooRandom.h>
 #include <RooRealVar.h>
-#include <RooWorkspace.h>
-#include <RooWorkspaceHandle.h>
-#include <TBufferFile.h>
-#include <TClass.h>
-#include <TKey.h>
-#include <TMemFile.h>
-#include <TProcessID.h>
 #include <TRandom.h>
 
-// The time goes to RooFit's own code, so optimising these loops would take longer than it saves.
-#pragma cling optimize(0)
-
 namespace roosig_loops {
-
-using Address = unsigned long;
-
-// Silences ROOT, and puts back the global state that a calculation touches.
-struct Quiet {
-   TDirectory::TContext directory{nullptr};
-   RooFit::MsgLevel level = RooMsgService::instance().globalKillBelow();
-   RooAbsReal::ErrorLoggingMode logging = RooAbsReal::evalErrorLoggingMode();
-   int ignored = gErrorIgnoreLevel;
-   TBufferFile random{TBuffer::kWrite};
-
-   Quiet()
-   {
-      RooMsgService::instance().setGlobalKillBelow(RooFit::FATAL);
-      RooAbsReal::setEvalErrorLoggingMode(RooAbsReal::Ignore);
-      gErrorIgnoreLevel = kFatal;
-      RooRandom::randomGenerator()->Streamer(random);
-   }
-
-   ~Quiet()
-   {
-      random.SetReadMode();
-      random.SetBufferOffset(0);
-      RooRandom::randomGenerator()->Streamer(random);
-      gErrorIgnoreLevel = ignored;
-      RooAbsReal::setEvalErrorLoggingMode(logging);
-      RooMsgService::instance().setGlobalKillBelow(level);
-   }
-};
-
-TFile *open(Address bytes, long size)
-{
-   return new TMemFile("roosig", (char *)bytes, size, "READ");
-}
-
-// The descriptions of those classes in a file that have no dictionary. False if they cannot be read.
-bool unknown_classes(TFile &file, TObjArray &out)
-{
-   TList *infos = file.GetStreamerInfoList();
-   while (TObject *info = infos ? infos->First() : nullptr) {
-      infos->Remove(info);
-      // Looking up a pair makes the interpreter parse headers.
-      if (info->InheritsFrom("TStreamerInfo") && strncmp(info->GetName(), "pair<", 5))
-         if (TClass *known = TClass::GetClass(info->GetName()); !known || !known->HasDictionary()) {
-            out.Add(info);
-            continue;
-         }
-      delete info;
-   }
-   const bool readable = infos;
-   delete infos;
-   return readable;
-}
-
-// A ModelConfig finds its workspace by an ID in a table that all reads of a file share.
-// This read takes a new ID, and leaves the old one with any copy that the caller has.
-RooWorkspace *read_workspace(TKey &key)
-{
-   TObjArray callers, *tables = TProcessID::GetPIDs();
-   for (int i = 0; i <= tables->GetLast(); ++i)
-      if (auto *table = static_cast<TProcessID *>(tables->At(i)); table && table->GetObjects())
-         callers.AddAtAndExpand(new TObjArray(*table->GetObjects()), i);
-   auto *workspace = static_cast<RooWorkspace *>(key.ReadObj());
-   if (workspace && workspace->TestBit(TObject::kIsReferenced)) {
-      const int id = workspace->GetUniqueID() & 0xffffff;
-      for (int i = 0; i <= tables->GetLast(); ++i) {
-         auto *table = static_cast<TProcessID *>(tables->At(i));
-         auto *before = static_cast<TObjArray *>(i <= callers.GetLast() ? callers.At(i) : nullptr);
-         if (table && table->GetObjectWithID(id) == workspace)
-            table->GetObjects()->AddAt(before && id <= before->GetLast() ? before->At(id) : nullptr, id);
-      }
-      workspace->ResetBit(TObject::kIsReferenced);
-      workspace->SetUniqueID(0);
-   }
-   callers.Delete();
-   return workspace;
-}
-
-// The datasets and other objects of a workspace, as an array that PyROOT walks without compiling anything.
-void contents(RooWorkspace &workspace, TObjArray &out)
-{
-   for (auto *data : workspace.allData())
-      out.Add(data);
-   for (auto *object : workspace.allGenericObjects()) {
-      // Closing a file can cut a ModelConfig off from its workspace.
-      if (auto *handle = dynamic_cast<RooWorkspaceHandle *>(object))
-         handle->ReplaceWS(&workspace);
-      out.Add(object);
-   }
-}
 
 void seed(unsigned long value)
 {
    RooRandom::randomGenerator()->SetSeed(value);
-}
-
-// Copies the given columns of every entry, and then its weight, into a table.
-void read(const RooAbsData &data, const RooArgList &columns, Address table)
-{
-   auto *out = (double *)table;
-   RooArgList own;
-   for (int k = 0, n = columns.size(); k < n; ++k)
-      own.add(*data.get()->find(columns[k]));
-   for (int i = 0, entries = data.numEntries(); i < entries; ++i) {
-      data.get(i);
-      for (int k = 0, n = own.size(); k < n; ++k)
-         *out++ = own[k].isCategory() ? static_cast<RooAbsCategory &>(own[k]).getCurrentIndex()
-                                      : static_cast<RooAbsReal &>(own[k]).getVal();
-      *out++ = data.weight();
-   }
-}
-
-// The reverse of read.
-RooDataSet *dataset(const RooArgList &columns, Address table, long entries)
-{
-   auto *in = (const double *)table;
-   auto *data = new RooDataSet("data", "", columns, RooFit::WeightVar("roosig_weight"));
-   const RooArgSet &row = *data->get();
-   for (long i = 0; i < entries; ++i) {
-      for (int k = 0, n = columns.size(); k < n; ++k)
-         if (row[k]->isCategory())
-            dynamic_cast<RooAbsCategoryLValue *>(row[k])->setIndex(int(*in++));
-         else
-            static_cast<RooRealVar *>(row[k])->setVal(*in++);
-      data->add(row, *in++);
-   }
-   return data;
 }
 
 // A private copy of a function, whose parameters take any value and touch nothing else.

@@ -1,0 +1,20 @@
+"""The conditions of every calculation, here or in a worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from roosig.workspace.session import quiet
+
+# Finding the BLAS among ROOT's many libraries is too slow to repeat for each task.
+_thread_pools = cache(ThreadpoolController)
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """ROOT and NumPy are silent. One BLAS thread keeps the last digits the same everywhere."""
+    with quiet(), np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+        yield
