@@ -142,9 +142,10 @@ class CountTerm(Term):
         return np.asarray(self.repeats * (rates[:, 0] + np.log(covered)))
 
     def _admitted(self, means: Array) -> Array:
+        if not self.factor.part.cuts_counts(means):
+            return np.ones_like(means)
         below = scipy.special.pdtr(self.low - 1, means) if self.low else 0.0
-        is_cut = np.any(means + 10 * np.sqrt(means) + 30 > self.high)
-        return np.asarray((scipy.special.pdtr(self.high, means) if is_cut else np.ones_like(means)) - below)
+        return np.asarray(scipy.special.pdtr(self.high, means) - below)
 
     def sampled(self, rates: Array, total: Array) -> Array:
         admitted = self._admitted(rates[:, 0])

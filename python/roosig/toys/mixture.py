@@ -20,6 +20,7 @@ class Mixture:
         self.components = components[usable].scaled(1)
         self.rates = self.components.rates
         at_null = np.all(self.rates.nodes == null.nodes, axis=1)
+        self._moved = np.flatnonzero(np.any(self.components.points != ensemble, axis=1))
         # The toys at the null bound every weight.
         self.largest_log_weight = float(-np.log(self.components.shares[at_null].sum() or 1))
         # Where nodes cannot stand in for the events, the weights come from the events themselves.
@@ -54,8 +55,9 @@ class Mixture:
         densities += self._offsets
         for place, term in self._inexact:
             first, last, _ = rows.indices(len(batch))
-            ends, points = batch.ends[place][first : last + 1], np.r_[self.ensemble[None], self.components.points]
-            densities += term.log_ratios(points, batch.values[place][ends[0] : ends[-1]], np.diff(ends))
+            ends = batch.ends[place][first : last + 1]
+            points = np.r_[self.ensemble[None], self.components.points[self._moved]]
+            densities[:, self._moved] += term.log_ratios(points, batch.values[place][ends[0] : ends[-1]], np.diff(ends))
         return np.asarray(densities)
 
     def log_weights(self, batch: Batch) -> Array:

@@ -59,7 +59,7 @@ class Variant:
     def covered(self) -> Function | None:
         """What share of the distribution the observables' range admits, where that is not all."""
         part = self.part
-        if part.is_count and (part.region[0, 0, 0] > 0 or np.isfinite(part.region[0, 0, 1])):
+        if part.is_count:
             return Function(owned(self.pdf.createIntegral(normalisation_set(part))), (), self._names)
         if part.fit_range and not self._is_sum:
             return Function(covered_fraction(part, self.pdf), (), self._names)
@@ -107,7 +107,10 @@ class Factor:
 
     def _evaluate(self, variant: Variant, points: Array, nodes: Array | None) -> tuple[Array, Array, Array]:
         values, totals = variant.density(points, nodes, self.part.extended and not self.is_sum)
-        return values, totals, variant.covered(points)[0][:, 0] if variant.covered else np.ones(len(points))
+        part = variant.part
+        if (part.is_count and not part.cuts_counts(values)) or not variant.covered:
+            return values, totals, np.ones(len(points))
+        return values, totals, variant.covered(points)[0][:, 0]
 
     def evaluate(self, points: Array, nodes: Array | None) -> tuple[Array, Array, Array]:
         """Return the density at ``nodes[dimension, node]``, the expected events, and the share in range.

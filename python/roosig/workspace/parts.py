@@ -90,7 +90,7 @@ class Part:
     def parameters(self) -> list[str]:
         return [name for name in self.variables if name not in self.observables]
 
-    @property
+    @cached_property
     def is_count(self) -> bool:
         """Whether this is a Poisson count that is itself the observable."""
         return (
@@ -99,6 +99,11 @@ class Part:
             and self.observables == (self.pdf.getX().GetName(),)
             and self.observables[0] not in variables(self.pdf.getMean())
         )
+
+    def cuts_counts(self, means: Array) -> bool:
+        """Whether the observable's range takes more than rounding from a Poisson count of any of these means."""
+        (low, high), most = self.region[0, 0], np.fmax.reduce(means, axis=None, initial=0)
+        return bool(low > 0 or most + 10 * np.sqrt(most) + 30 > high)
 
     @property
     def kind(self) -> str:
