@@ -14,69 +14,19 @@ from roosig.running.conditions import computing
 from roosig.toys.planning import Planner
 from roosig.toys.statistic import dataset_of
 from roosig.workspace.session import by_name
+from tuned_loop import Opened, TunedLoop
 
 ROOT = b.ROOT
-ROOT.RooMsgService.instance().setGlobalKillBelow(ROOT.RooFit.FATAL)
 
 
-class Opened:
-    def __init__(self, path):
-        self.file = ROOT.TFile(str(path))
-        self.ws = next(key.ReadObj() for key in self.file.GetListOfKeys() if key.GetClassName() == "RooWorkspace")
-        found = roosig.inspect(path)
-        self.config, self.data = self.ws.obj(found.model_configs[0]), self.ws.data(found.data)
-        self.pdf, self.pois = self.config.GetPdf(), [self.ws.var(poi["name"]) for poi in found.pois]
-        self.measured = self.config.GetGlobalObservables() or ROOT.RooArgSet()
+def contents(path):
+    """A file, and the names of its ModelConfig and data."""
+    found = roosig.inspect(path)
+    return path, found.model_configs[0], found.data
 
 
-class TunedLoop(Opened):
-    """One NLL reused through setData, warm starts, Minuit2 at strategy 0, no Hesse."""
-
-    def __init__(self, path, grid, null_moves=False, tolerance=1.0, first=None):
-        super().__init__(path)
-        self.data = first or self.data
-        self.points, self.null_moves = [grid.point(index) for index in range(grid.size)], null_moves
-        options, pdf = {"GlobalObservables": self.measured} if len(self.measured) else {}, self.pdf
-        if pdf.InheritsFrom("RooProdPdf") and pdf.pdfList()[0].InheritsFrom("RooSimultaneous"):
-            # RooFit's NLL of this product is wrong; with external constraints it is right.
-            pdf, *constraints = pdf.pdfList()
-            options["ExternalConstraints"] = self.external = b.arg_set(constraints)
-        self.nll = pdf.createNLL(self.data, GlobalObservablesSource="model", **options)
-        self.minimizers = []
-        for constant in (True, False):
-            self.hold(constant)
-            self.minimizers.append(minimizer := ROOT.RooMinimizer(self.nll))
-            minimizer.setPrintLevel(-1)
-            minimizer.setStrategy(0)
-            minimizer.setEps(tolerance)
-        self.floats_at_null = any(not v.isConstant() and v not in self.pois for v in self.nll.getVariables())
-
-    def hold(self, constant):
-        for poi in self.pois:
-            poi.setConstant(constant)
-            if constant:
-                poi.setVal(0)
-
-    def fit(self, constant):
-        self.hold(constant)
-        if self.floats_at_null or not constant:
-            self.minimizers[not constant].minimize("Minuit2", "Migrad")
-        return self.nll.getVal()
-
-    def scan(self, data, measured=()):
-        """Signed Z at each grid point."""
-        for name in measured:
-            self.ws.var(name).setVal(measured[name])
-        self.nll.setData(data, False)
-        self.nll.setValueDirty()
-        self.current, z, null = data, [], None
-        for point in self.points:
-            for name, value in point.items():
-                self.ws.var(name).setVal(value)
-            if null is None or self.null_moves:
-                null = self.fit(True)
-            z.append(np.sqrt(max(2 * (null - self.fit(False)), 0)) * (1 if self.pois[0].getVal() >= 0 else -1))
-        return np.array(z)
+def points_of(grid):
+    return [grid.point(index) for index in range(grid.size)]
 
 
 def tuned_loop(path, scan, seconds=3.0, two_sided=False):
@@ -88,7 +38,7 @@ def tuned_loop(path, scan, seconds=3.0, two_sided=False):
         )
         pilot, likelihood = planner.pilot, planner.asimov.likelihood
         first = dataset_of(likelihood, likelihood.observed(), 0).to_roofit()
-        loop = TunedLoop(path, grid, len(planner.anchors.nulls.points) > 1, first=first)
+        loop = TunedLoop(*contents(path), points_of(grid), len(planner.anchors.nulls.points) > 1, first=first)
         loop.scan(loop.data)
         times, differences = [], []
         for row in np.random.default_rng(0).permutation(len(pilot.best.q)):
@@ -104,7 +54,7 @@ def tuned_loop(path, scan, seconds=3.0, two_sided=False):
 
 def tuned_asimov(path, scan):
     """Seconds for the Asimov covariance of a one-channel binned model, and that matrix."""
-    loop = TunedLoop(path, Grid.of(scan), tolerance=0.001)
+    loop = TunedLoop(*contents(path), points_of(Grid.of(scan)), tolerance=0.001)
     loop.pois[0].setMin(-loop.pois[0].getMax())
     loop.fit(True)
     asimov = loop.pdf.generateBinned(loop.data.get(), ExpectedData=True)
@@ -120,7 +70,7 @@ def tuned_asimov(path, scan):
 
 
 def _roostats(path):
-    opened = Opened(path)
+    opened = Opened(*contents(path))
     ROOT.Math.MinimizerOptions.SetDefaultStrategy(0)
     statistic = ROOT.RooStats.ProfileLikelihoodTestStat(opened.pdf)
     statistic.SetOneSidedDiscovery(True)
@@ -185,7 +135,7 @@ def importance_sampler(path, toys, z=5.0):
 
 def _pyhf_spec(path):
     """A HistFactory workspace in pyhf's terms, by way of ROOT's HS3 export."""
-    opened = Opened(path)
+    opened = Opened(*contents(path))
     document = json.loads(ROOT.RooJSONFactoryWSTool(opened.ws).exportJSONtoString())
     channels, counts = [], {}
     for channel in (entry for entry in document["distributions"] if entry["type"] == "histfactory_dist"):

@@ -20,26 +20,14 @@ HEADLINE = [
     ("histfactory_100", {}, 0.02),
     ("highmass_unbinned", {"mX": "700:3000:47"}, 0.05),
 ]
+SMALL = ["counting", "three_pois", "three_observables"]
 OTHERS = [
-    ("counting", {}, False),
-    ("three_pois", {}, False),
-    ("three_observables", {}, False),
     ("two_sided_scan", MASSES, True),
     ("bins_1200", MASSES, False),
     ("diphoton", {"m": "105:155:1000"}, False),
     ("nuisances_1000", {}, False),
     ("diphoton_33_categories", {}, False),
 ]
-
-
-FIRST_FIT = """
-import sys, ROOT
-file = ROOT.TFile(sys.argv[1])
-ws = file.Get("w")
-nll = ws.obj("ModelConfig").GetPdf().createNLL(ws.data("data"))
-nll.setData(ws.pdf("model").generate({ws["n"]}, 1))
-ROOT.RooMinimizer(nll).minimize("Minuit2")
-"""
 
 
 def ideal_toys(precision):
@@ -54,7 +42,7 @@ def verb(path, scan):
     ]
 
 
-def against_tuned_loop(find, name, scan, precision, two_sided=False, with_start=False):
+def against_tuned_loop(find, name, scan, precision, two_sided=False):
     path = find(name)
     words = [*verb(path, scan), "--z-local", 5, "--jobs", 1, "--seed", 1, "--precision", precision, "--json"]
     seconds, _, output = process("roosig", *words, *["--two-sided"] * two_sided)
@@ -63,16 +51,14 @@ def against_tuned_loop(find, name, scan, precision, two_sided=False, with_start=
     assert typical < 0.02, f"the tuned loop disagrees on {path}: {typical}"
     assert not result["n_failed"]
     plain = (1 / result["p_value"] - 1) / precision**2
-    # On a small model both sides spend their time starting ROOT.
-    start = process("python", "-c", FIRST_FIT, find("counting"))[0] if with_start else 0
     row(
         Path(path).stem + "".join(f", {values.split(':')[2]} points" for values in scan.values()),
         f"{precision:.0%}",
         f"{seconds:.1f} s",
         f"{result['n_toys']:,}",
         f"{per_toy * 1e3:.3g} ms" if per_toy < 1 else f"{per_toy:.3g} s",
-        f"**{(start + per_toy * ideal_toys(precision)) / seconds:.3g}×**",
-        f"{(start + per_toy * result['n_toys']) / seconds:.3g}×",
+        f"**{per_toy * ideal_toys(precision) / seconds:.3g}×**",
+        f"{per_toy * result['n_toys'] / seconds:.3g}×",
         f"{plain / result['n_toys']:.1g}×",
         f"{typical:.0e}, {largest:.0e}",
     )
@@ -99,7 +85,28 @@ def headline(find):
 
 
 def others(find):
-    tuned_table(find, [(name, scan, 0.05, two_sided, True) for name, scan, two_sided in OTHERS])
+    tuned_table(find, [(name, scan, 0.05, two_sided) for name, scan, two_sided in OTHERS])
+
+
+def small(find):
+    """The loop really runs here, as a process that also starts ROOT and generates. Times are the best of five."""
+    table("Work, 5%", "Toys", "Process: roosig", "loop", "Speed-up", "ROOT loaded: roosig", "loop", "Speed-up")
+    for name in SMALL:
+        path, times = find(name), []
+        observed = roosig.local_significance(path, method="asymptotic")
+        signal = {poi: value * 5 / observed.q_obs**0.5 for poi, value in observed.best_fit.items()}
+        loop = ["python", Path(__file__).with_name("tuned_loop.py"), *peers.contents(path), json.dumps(signal), 2300]
+        for _ in range(5):
+            result, warm = timed(lambda path=path: roosig.local_significance(path, z_local=5, jobs=1, seed=1))
+            whole = process("roosig", "local", path, "--z-local", 5, "--jobs", 1, "--seed", 1)[0]
+            their_whole, _, output = process(*loop)
+            their_warm, mean_z = map(float, output.split())
+            assert abs(mean_z - 5) < 1, f"the tuned loop's toys of {name} have Z = {mean_z}"
+            times.append([[whole, their_whole], [warm, their_warm]])
+        pairs = (
+            (f"{own:.2f} s", f"{theirs:.2f} s", f"**{theirs / own:.2f}×**") for own, theirs in np.min(times, axis=0)
+        )
+        row(name, f"{result.n_toys:,}", *(cell for pair in pairs for cell in pair))
 
 
 def other_peers(find):
@@ -188,5 +195,5 @@ def interfaces(find):
 
 
 if __name__ == "__main__":
-    main(__doc__, [headline, other_peers, covariance, others, interfaces])
+    main(__doc__, [headline, other_peers, covariance, others, small, interfaces])
     print("\n† extrapolated")
