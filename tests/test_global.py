@@ -4,7 +4,7 @@ import pytest
 import builders as b
 import roosig
 import truths
-from roosig.engine import check, newton
+from roosig.engine import check, newton, rejection
 from truths import assert_p
 
 MASSES = np.linspace(110, 150, 21)
@@ -85,7 +85,9 @@ def test_a_peak_far_narrower_than_the_range():
     assert roosig.scan(ws, {"m": [115, 128, 141]}).q_obs == pytest.approx(b.plain_q(ws), abs=0.01)
 
 
-def test_a_peak_that_roofits_numeric_sampler_overlooks():
+@pytest.mark.parametrize("min_acceptance", [0, 1], ids=["by rejection", "by RooFit"])
+def test_a_peak_that_roofits_numeric_sampler_overlooks(min_acceptance, monkeypatch):
+    monkeypatch.setattr(rejection, "MIN_ACCEPTANCE", min_acceptance)
     ws = b.workspace("Gaussian::peak(x[100,160], 128, 0.004)", "Uniform::flat(x)", "mu[1,0,9000]", "level[5]")
     ws.Import(b.ROOT.RooRealSumPdf("model", "", [ws["peak"], ws["flat"]], [ws["mu"], ws["level"]], True))
     ws.factory("SUM::same(prod::events(mu, 0.01002651)*peak, 300*flat)")

@@ -6,6 +6,7 @@ import numpy as np
 
 from roosig.arrays import Array, chunks
 from roosig.engine.panels import MAX_NODES, ORDER, Panels
+from roosig.engine.rejection import Rejection
 from roosig.engine.terms import Term
 from roosig.errors import InputError
 from roosig.workspace.factor import Factor
@@ -23,12 +24,16 @@ class EventTerm(Term):
         region = factor.part.region
         if region.shape[1] not in ORDER:
             raise InputError(f"{factor.name} has {region.shape[1]} unbinned observables; the limit is {max(ORDER)}.")
+        # Rejection needs panels that reach the ends of the ranges, and cannot know that a pdf is meant for counts.
+        is_spanned = factor.part.channel is not None and np.isfinite(region).all()
+        self._may_reject = is_spanned and self.draws != 1 and (self.observed % 1).any(axis=0).all()
         edges = [self._first_edges(axis, steps, start) for axis, steps in enumerate(factor.steps())]
         self.is_exact = True
         self._use(Panels(tuple(edges), region))
 
     def _use(self, panels: Panels) -> None:
         self.panels, self.nodes, self.volume = panels, panels.nodes, panels.volume
+        self._rejection: Rejection | None = None
 
     def _first_edges(self, axis: int, steps: Array, start: Array) -> Array:
         region = self.factor.part.region
@@ -133,16 +138,26 @@ class EventTerm(Term):
     ) -> tuple[Array, Array]:
         counts = rng.poisson(np.repeat(total, toys)) if self.draws is None else np.full(toys.sum(), self.draws)
         wanted = np.bincount(np.repeat(np.arange(len(toys)), toys), counts, len(toys)).astype(int)
-        gains = self.panels.sums(rates * self.volume) / self.panels.sums(self.own_rates(points)[0] * self.volume)
-        if not self.factor.part.fit_range and not np.any(np.abs(gains - 1) > 1e-6):
+        own, own_total = self.own_rates(points)
+        gains = np.nan_to_num(self.panels.sums(rates * self.volume) / self.panels.sums(own * self.volume), nan=1)
+        if not self._may_reject and not self.factor.part.fit_range and not np.any(np.abs(gains - 1) > 1e-6):
             return self.factor.generate(points, wanted, effort), counts
-        events = [self._draw_thinned(*own, rng, effort) for own in zip(points[:, None], wanted, gains, strict=True)]
+        events = []
+        for point, expected, count, gain in zip(points[:, None], own_total, wanted.tolist(), gains, strict=True):
+            drawn = self._reject(point, expected, count, gain, rng) if self._may_reject else None
+            events.append(self._generate(point, count, gain, rng, effort) if drawn is None else drawn)
         return np.concatenate(events), counts
 
-    def _draw_thinned(self, point: Array, count: int, gains: Array, rng: np.random.Generator, effort: int) -> Array:
+    def _reject(self, point: Array, total: float, count: int, gains: Array, rng: np.random.Generator) -> Array | None:
+        self._rejection = self._rejection or Rejection(self.panels, self.is_exact)
+        return self._rejection.draw(
+            lambda nodes: self.own_rates(point, nodes)[0][0] * (self.draws or 1), self.draws or total, gains, count, rng
+        )
+
+    def _generate(self, point: Array, count: int, gains: Array, rng: np.random.Generator, effort: int) -> Array:
         """Keep RooFit's events within the fit range, and in proportion to each panel's gain."""
         density, _, (covered,) = self.factor.evaluate(point, self.nodes)
-        chance, mass = np.nan_to_num(gains / np.nanmax(gains), nan=1), self.panels.sums(density * self.volume)[0]
+        chance, mass = gains / gains.max(), self.panels.sums(density * self.volume)[0]
         events, kept = np.empty((0, len(self.panels.edges))), covered * (mass @ chance) / mass.sum()
         while len(events) < count:
             drawn = self.factor.generate(

@@ -57,7 +57,22 @@ class Panels:
     @cached_property
     def nodes(self) -> Array:
         axes = [(edge[:-1, None] + np.diff(edge)[:, None] * (self._rule[0] + 1) / 2).ravel() for edge in self.edges]
-        return np.stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")])
+        return _product(axes)
+
+    @cached_property
+    def _cuts(self) -> list[Array]:
+        """Along each axis, the ends of cells as wide as the nodes' weights. Each cell holds its node."""
+        shares = (np.cumsum(self._rule[1]) - self._rule[1]) / 2
+        return [np.r_[(edge[:-1, None] + np.outer(np.diff(edge), shares)).ravel(), edge[-1]] for edge in self.edges]
+
+    @cached_property
+    def corners(self) -> Array:
+        return _product(self._cuts)
+
+    @cached_property
+    def cells(self) -> tuple[Array, Array]:
+        """The low corner and the widths of each node's cell."""
+        return _product([cuts[:-1] for cuts in self._cuts]), _product([np.diff(cuts) for cuts in self._cuts])
 
     @cached_property
     def volume(self) -> Array:
@@ -130,6 +145,10 @@ class Panels:
         return np.asarray(
             np.any((variance > TOLERANCE**2) | (missed**2 > 100 * TOLERANCE**2 * (events + 1e-4)), axis=0)
         )
+
+
+def _product(axes: list[Array]) -> Array:
+    return np.stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")])
 
 
 def _panels_of(edge: Array, values: Array) -> Array:
