@@ -29,7 +29,7 @@ class EventTerm(Term):
         self._may_reject = is_spanned and self.draws != 1 and (self.observed % 1).any(axis=0).all()
         edges = [self._first_edges(axis, steps, start) for axis, steps in enumerate(factor.steps())]
         self.is_exact = True
-        self._use(Panels(tuple(edges), region))
+        self._use(Panels(tuple(edges), region, ORDER[len(edges)]))
 
     def _use(self, panels: Panels) -> None:
         self.panels, self.nodes, self.volume = panels, panels.nodes, panels.volume

@@ -7,7 +7,7 @@ share, and the same nodes integrate it. RooFit is evaluated at the nodes, not at
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -28,10 +28,7 @@ class Panels:
 
     edges: tuple[Array, ...]
     region: Array
-
-    @property
-    def order(self) -> int:
-        return ORDER[len(self.edges)]
+    order: int
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -119,7 +116,7 @@ class Panels:
     def split(self, axis: int, which: Array | slice = slice(None)) -> "Panels":
         edge = self.edges[axis]
         halved = np.sort(np.r_[edge, ((edge[1:] + edge[:-1]) / 2)[which]])
-        return Panels((*self.edges[:axis], halved, *self.edges[axis + 1 :]), self.region)
+        return replace(self, edges=(*self.edges[:axis], halved, *self.edges[axis + 1 :]))
 
     def halved(self) -> "Panels":
         return reduce(Panels.split, range(len(self.edges)), self)

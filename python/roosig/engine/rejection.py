@@ -1,6 +1,7 @@
 """Events by rejection against RooFit's density, which it evaluates in batches far faster than it generates."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,8 +19,8 @@ class Rejection:
     """Each node has a cell, and the density at that node and at the cell's corners bounds it there."""
 
     def __init__(self, panels: Panels, are_fine: bool) -> None:
-        self.panels = panels if are_fine or panels.size << len(panels.edges) > MAX_CELLS else panels.halved()
-        self._given_panel = panels.locate(self.panels.nodes.T)
+        affordable = int(panels.order * (MAX_CELLS / panels.size) ** (1 / len(panels.edges)))
+        self.panels = panels if are_fine else replace(panels, order=min(affordable, 2 * panels.order))
         self._probes = np.c_[self.panels.nodes, self.panels.corners]
 
     def _ceiling(self, at_nodes: Array, at_corners: Array) -> Array:
@@ -31,14 +32,14 @@ class Rejection:
     def draw(
         self, rates: Callable[[Array], Array], events: float, gains: Array, count: int, rng: np.random.Generator
     ) -> Array | None:
-        """Draw from rates that add up to so many events, times a gain in each of the given panels.
+        """Draw from rates that add up to so many events, times a gain in each panel.
 
         Return None if the cells cannot be trusted to bound the rates, or bound them too loosely.
         """
         at_nodes, at_corners = np.split(rates(self._probes), [self.panels.size])
         if not abs(at_nodes @ self.panels.volume - events) < min(MAX_MISSING, 1e-3 * events) + 1e-6 * events:
             return None
-        ceiling, volume = self._ceiling(at_nodes, at_corners), self.panels.volume * gains[self._given_panel]
+        ceiling, volume = self._ceiling(at_nodes, at_corners), self.panels.volume * gains[self.panels.of_nodes]
         if not (acceptance := (at_nodes @ volume) / (ceiling @ volume)) > MIN_ACCEPTANCE:
             return None
         (lows, widths), chance = self.panels.cells, ceiling * volume / (ceiling @ volume)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roosig.arrays import Array, Rows
+from roosig.arrays import Array, Rows, distinct_rows
 from roosig.engine.anchors import Anchors, Ranking
 from roosig.engine.batch import Batch
 from roosig.engine.fitter import Fitter
@@ -72,7 +72,9 @@ class Search:
         layout, weights = likelihood.layout, batch.weights[datasets]
         for points in (stepped, anchored):
             points[:, moving] = np.clip(points[:, moving], layout.lower[moving], layout.upper[moving])
-        worse = ~(likelihood.nll(weights, stepped) < likelihood.nll(weights, anchored))
+        first, place = distinct_rows(anchored)
+        at_anchors = likelihood.nll(weights, anchored, likelihood.rates(anchored[first])[place])
+        worse = ~(likelihood.nll(weights, stepped) < at_anchors)
         return self.fitter.fit(batch, datasets, np.where(worse[:, None], anchored, stepped), moving, scale)
 
     def _fit_candidates(self, batch: Batch, datasets: Array, ranking: Ranking) -> Found:

@@ -83,7 +83,8 @@ class Pilot:
         band = max(float(np.sqrt(np.mean(residual[near] ** 2))), 0.4 * float(np.abs(residual[near]).max())) + 0.003
         # Where drawing a toy's events costs nearly as much as its fit, more fits pay for themselves.
         band *= 1.7 if any(term.factor.part.channel for _, term in likelihood.event_terms) else 1
-        first = int(np.clip(1e7 / self.cost, 256, 4096)) if self.search.fitter.engine == "fast" else 256
+        cost = max(self.cost, 20 * sum(term.size for _, term in likelihood.event_terms))
+        first = int(np.clip(1e7 / cost, 256, 4096)) if self.search.fitter.engine == "fast" else 256
         return Thinning(z, band, floor, stretch, first)
 
     def fill_gaps(self, asimov: Asimov, components: Components, q: float) -> Components:
