@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from roosig.arrays import Array, chunks
+from roosig.arrays import Array, chunks, distinct_rows
 from roosig.engine.batch import Batch
 from roosig.engine.likelihood import Likelihood
 from roosig.engine.newton import Fits, newton
@@ -21,11 +21,16 @@ class Fitter:
     likelihood: Likelihood
     engine: Engine = "fast"
 
-    def fit(self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array) -> Fits:
-        """Fit ``batch[datasets[i]]`` from ``start[i]``, trying every choice of each RooMultiPdf."""
+    def fit(
+        self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
+    ) -> Fits:
+        """Fit ``batch[datasets[i]]`` from the better of ``start[i]`` and ``spare[i]``.
+
+        Every choice of each RooMultiPdf is tried.
+        """
         layout = self.likelihood.layout
         scale = np.broadcast_to(scale, (len(start), len(layout.free)))
-        best = self._continuous(batch, datasets, start, moving, scale)
+        best = self._continuous(batch, datasets, start, moving, scale, spare)
         pending = np.arange(len(start) if layout.envelopes else 0)
         while len(pending):
             before = best.nll[pending]
@@ -42,12 +47,16 @@ class Fitter:
             pending = pending[(best.nll[pending] < before - 1e-3) & (len(layout.envelopes) > 1)]
         return best
 
-    def _continuous(self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array) -> Fits:
-        if self.engine == "fast" and self.likelihood.event_terms:
-            # Interpolation fails next to a vanishing rate, so retries wait for the dataset's own events.
-            return newton(self.likelihood, batch.weights[datasets], start, moving, scale)
-        if not self.likelihood.event_terms:
-            return self._ladder(self.likelihood, batch.weights[datasets], batch, datasets, start, moving, scale)
+    def _continuous(
+        self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
+    ) -> Fits:
+        if self.engine == "fast" or not self.likelihood.event_terms:
+            weights = batch.weights[datasets]
+            start = start if spare is None else _better(self.likelihood, weights, start, spare)
+            if self.likelihood.event_terms:
+                # Interpolation fails next to a vanishing rate, so retries wait for the dataset's own events.
+                return newton(self.likelihood, weights, start, moving, scale)
+            return self._ladder(self.likelihood, weights, batch, datasets, start, moving, scale)
         fits = Fits.unfitted(start)
         distinct, slot = np.unique(datasets, return_inverse=True)
         nodes = sum(len(values) for values in batch.values) / len(batch) + self.likelihood.size / 10
@@ -55,9 +64,9 @@ class Fitter:
             rows = np.flatnonzero((slot >= group.start) & (slot < group.stop))
             exact, weights = self.likelihood.on_events(batch, distinct[group])
             own = slot[rows] - group.start
-            found = self._ladder(
-                exact, weights[own], batch, datasets[rows], np.c_[start[rows], own], moving, scale[rows]
-            )
+            first = np.c_[start[rows], own]
+            first = first if spare is None else _better(exact, weights[own], first, np.c_[spare[rows], own])
+            found = self._ladder(exact, weights[own], batch, datasets[rows], first, moving, scale[rows])
             fits[rows] = replace(found, points=found.points[:, :-1])
         return fits
 
@@ -114,6 +123,12 @@ def fitter_for(likelihood: Likelihood, engine: Engine) -> Fitter:
     """The fast engine gives way where nodes cannot stand in for the events."""
     is_exact = all(term.is_exact for _, term in likelihood.event_terms)
     return Fitter(likelihood, "events" if engine == "fast" and not is_exact else engine)
+
+
+def _better(likelihood: Likelihood, weights: Array, start: Array, spare: Array) -> Array:
+    first, place = distinct_rows(spare)
+    at_spare = likelihood.nll(weights, spare, likelihood.rates(spare[first])[place])
+    return np.where((likelihood.nll(weights, start) < at_spare)[:, None], start, spare)
 
 
 def _fit_behind_barrier(likelihood: Likelihood, weights: Array, start: Array, moving: Array, scale: Array) -> Fits:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roosig.arrays import Array, Rows, distinct_rows
+from roosig.arrays import Array, Rows
 from roosig.engine.anchors import Anchors, Ranking
 from roosig.engine.batch import Batch
 from roosig.engine.fitter import Fitter
@@ -68,14 +68,10 @@ class Search:
 
     def _fit(self, batch: Batch, datasets: Array, starts: tuple[Array, Array, Array], moving: Array) -> Fits:
         """Start from the quick step, unless that is worse than the anchor it came from."""
-        likelihood, (stepped, anchored, scale) = self.fitter.likelihood, starts
-        layout, weights = likelihood.layout, batch.weights[datasets]
+        layout, (stepped, anchored, scale) = self.fitter.likelihood.layout, starts
         for points in (stepped, anchored):
             points[:, moving] = np.clip(points[:, moving], layout.lower[moving], layout.upper[moving])
-        first, place = distinct_rows(anchored)
-        at_anchors = likelihood.nll(weights, anchored, likelihood.rates(anchored[first])[place])
-        worse = ~(likelihood.nll(weights, stepped) < at_anchors)
-        return self.fitter.fit(batch, datasets, np.where(worse[:, None], anchored, stepped), moving, scale)
+        return self.fitter.fit(batch, datasets, stepped, moving, scale, anchored)
 
     def _fit_candidates(self, batch: Batch, datasets: Array, ranking: Ranking) -> Found:
         anchors, layout = self.anchors, self.fitter.likelihood.layout
