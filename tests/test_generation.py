@@ -63,6 +63,22 @@ def test_a_peak_in_three_observables(width):
     assert_poisson(inside, 10 * (2 * stats.norm.cdf(1) - 1) ** 3 + 200 * (width / 5) ** 3)
 
 
+def test_a_signal_that_no_node_sees_is_named_as_the_cause():
+    ws = b.workspace("SUM::model(mu[3,0,99]*Gaussian::sig(x[0,10], 4.7, 2e-5), nb[100,0,900]*Uniform::bkg(x))")
+    ws.var("x").setRange("window", 4.69, 4.71)
+    b.configure(b.add_data(ws, {"x": [*np.linspace(0.005, 9.995, 1000), 4.7, 4.70001]}))
+    ws.var("nb").setMax(9000)
+    with pytest.raises(roosig.InputError, match=r"too narrow a peak.*--fit-range"):
+        roosig.local_significance(ws)
+    result = roosig.local_significance(roosig.load_model(ws, fit_range="window"), method="asymptotic")
+    # Four events lie in the window, and two of them under the peak.
+    peak = stats.norm.pdf([0, 1e-5], scale=2e-5)
+    signal = np.linspace(1.9, 2.1, 201)[:, None]
+    flat = (4 - signal) / 0.02
+    best = np.max(np.log(signal * peak + flat).sum(axis=1) + 2 * np.log(flat[:, 0]))
+    assert result.q_obs == pytest.approx(2 * (best - 4 * np.log(4 / 0.02)), abs=0.01)
+
+
 def test_a_pdf_of_counts_is_not_taken_for_a_density():
     ws = b.workspace("SUM::model(mu[0,0,99]*Poisson::sig(n[0,60], 25), 50*Poisson::bkg(n, 12))")
     for name in ("sig", "bkg"):

@@ -55,18 +55,14 @@ class EventTerm(Term):
 
     def refine(self, probes: Array) -> bool:
         """Split panels until they carry the likelihood at the probes. Return whether any was split."""
-        before, totals = self.panels, self.rates(probes)[1]
-        probes, totals = probes[np.isfinite(totals)], totals[np.isfinite(totals)]
-        events = totals if self.draws is None else np.full(len(probes), self.draws)
+        before, probes = self.panels, probes[np.isfinite(self.rates(probes)[1])]
         blind_splits = 5 // len(before.edges)
         for _ in range(60 * bool(len(probes))):
             panels = self.panels
             for axis in range(len(panels.edges)):
                 panels = panels.split(axis, panels.too_coarse(axis, lambda nodes: self.rates(probes, nodes)[0]))
             if panels.size == self.size:
-                # A narrow peak between the nodes shows only as events that are missing.
-                missing = events - self.expected(self.rates(probes)[0]).sum(axis=1)
-                if not blind_splits or np.all(missing < 0.01 * np.sqrt(events) + 1e-4 * events + 1e-9):
+                if not blind_splits or not self.misses_events(probes):
                     break
                 blind_splits -= 1
                 panels = panels.halved()
@@ -75,6 +71,12 @@ class EventTerm(Term):
                 break
             self._use(panels)
         return self.panels is not before
+
+    def misses_events(self, points: Array) -> bool:
+        """A narrow peak between the nodes shows only as events that are missing."""
+        rates, totals = self.rates(points)
+        events = totals if self.draws is None else self.draws
+        return bool(np.any(events - self.expected(rates).sum(axis=1) >= 0.01 * np.sqrt(events) + 1e-4 * events + 1e-9))
 
     def subdivide(self, most: int) -> None:
         """Halve all panels for as long as that gives no more than so many nodes."""

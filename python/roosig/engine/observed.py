@@ -116,6 +116,11 @@ def _survey(likelihood: Likelihood, engine: Engine, start: Array) -> Anchors:
         )
         anchors = make_anchors(likelihood, null, np.array([SURVEY_LEVEL]))[1]
     if not np.any(anchors.z > 1e-6):
+        if names := [term.factor.name for _, term in likelihood.event_terms if term.misses_events(sample)]:
+            raise InputError(
+                f"the signal in {listing(names)} is too narrow a peak for the ranges of its observables. "
+                "Narrow them (--fit-range)."
+            )
         raise InputError(
             f"{listing(layout.names[c] for c in layout.strengths)} has no effect on the model. See --poi and --set."
         )
