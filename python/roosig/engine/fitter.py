@@ -121,8 +121,7 @@ class Fitter:
 
 def fitter_for(likelihood: Likelihood, engine: Engine) -> Fitter:
     """The fast engine gives way where nodes cannot stand in for the events."""
-    is_exact = all(term.is_exact for _, term in likelihood.event_terms)
-    return Fitter(likelihood, "events" if engine == "fast" and not is_exact else engine)
+    return Fitter(likelihood, "events" if engine == "fast" and likelihood.inexact_terms else engine)
 
 
 def _better(likelihood: Likelihood, weights: Array, start: Array, spare: Array) -> Array:

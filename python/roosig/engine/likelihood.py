@@ -68,6 +68,11 @@ class Likelihood:
     def is_counted(self) -> Array:
         return self.mask([term.is_counted for term in self.terms])
 
+    @property
+    def inexact_terms(self) -> list[tuple[int, EventTerm]]:
+        """The event terms whose nodes cannot stand in for the events."""
+        return [(place, term) for place, term in self.event_terms if not term.is_exact]
+
     def mask(self, chosen: Sequence[bool]) -> Array:
         """Spread a flag of each term over its nodes."""
         return np.repeat(chosen, [term.size for term in self.terms])

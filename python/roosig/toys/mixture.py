@@ -24,7 +24,7 @@ class Mixture:
         # The toys at the null bound every weight.
         self.largest_log_weight = float(-np.log(self.components.shares[at_null].sum() or 1))
         # Where nodes cannot stand in for the events, the weights come from the events themselves.
-        self._inexact = [(place, term) for place, term in likelihood.event_terms if not term.is_exact]
+        self._inexact = likelihood.inexact_terms
         self._ratios = np.log(self.rates.nodes / null.nodes)
         for place, _ in self._inexact:
             self._ratios[:, likelihood.slices[place]] = 0

@@ -63,17 +63,17 @@ class Pilot:
             z = np.zeros(len(self.batch))
             z[self.best.dataset] = np.sqrt(self.best.q)
             needed = _margin_needed(self.found, self.ranking, z).max(initial=0)
-            self.z, self.z_quick = z[self.best.dataset], np.maximum(self.ranking.z.max(axis=1), 0)[self.best.dataset]
-            self.search = replace(self.search, margin=2 * needed + 2 * float(np.std(self.z - self.z_quick)) + 0.01)
+            self.z, ranked = z[self.best.dataset], np.maximum(self.ranking.z.max(axis=1), 0)[self.best.dataset]
+            self.search = replace(self.search, margin=2 * needed + 2 * float(np.std(self.z - ranked)) + 0.01)
             if 1.5 * needed < margin:
                 break
 
     def thinning(self, q: float) -> Thinning:
         """Fit the toys that the quick statistic is likely to put on the wrong side, and a share of the rest."""
-        z = math.sqrt(q)
+        z, z_quick = math.sqrt(q), self.search.quick_z(self.batch, self.ranking)[self.best.dataset]
         near = np.argsort(np.abs(self.z - z))[: max(len(self.z) // 2, 1)]
-        stretch = float(np.clip(np.median((self.z[near] + 1e-3) / (self.z_quick[near] + 1e-3)), 0.8, 1.25))
-        residual = self.z - stretch * self.z_quick
+        stretch = float(np.clip(np.median((self.z[near] + 1e-3) / (z_quick[near] + 1e-3)), 0.8, 1.25))
+        residual = self.z - stretch * z_quick
         floor = max(z, 1) * float(np.sqrt(np.mean(residual**2))) / 2
         # A few counts take few values, which repeat; a slip at one of them would be rare to see and costly.
         likelihood = self.explorer.likelihood

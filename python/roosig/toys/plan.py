@@ -55,10 +55,9 @@ class Plan:
             return
         anchors = self.search.anchors
         ranking = anchors.rank(batch.weights)
-        top = ranking.z.argmax(axis=1)
-        z_quick = np.maximum(ranking.z[np.arange(len(top)), top], 0).astype(float) * self.thinning.stretch
+        z_quick = self.search.quick_z(batch, ranking) * self.thinning.stretch
         toys.q[:] = toys.q_quick[:] = z_quick**2
-        toys.grid_index[:] = anchors.rays.grid_index[top]
+        toys.grid_index[:] = anchors.rays.grid_index[ranking.z.argmax(axis=1)]
         toys.fit_chance[:] = self.thinning.chance(z_quick, int(toys.index[0]))
         rows = part[luck[part] < toys.fit_chance[part]]
         if not len(rows):

@@ -30,13 +30,21 @@ class Planner:
 
     def __init__(self, observed: Observed, q: float, seed: int) -> None:
         self.q, self.seed, self.ensemble = q, seed, observed.ensemble
-        self.asimov, self.anchors = make_anchors(observed.likelihood, observed.ensemble, levels_up_to(math.sqrt(q)))
+        self._aim(observed, math.sqrt(q))
+        if observed.likelihood.inexact_terms:
+            # Coarse nodes misjudge a signal's significance. This quantile is the median of the pilot's top toys.
+            wanted, reached = self.anchors.levels[-1], float(np.quantile(self.pilot.z, 0.6))
+            if abs(reached - wanted) > 0.4:
+                self._aim(observed, wanted**2 / np.clip(reached, wanted / 2, wanted * 2))
+
+    def _aim(self, observed: Observed, z: float) -> None:
+        self.asimov, self.anchors = make_anchors(observed.likelihood, observed.ensemble, levels_up_to(z))
         self.top = with_bounded_tails(
             self.asimov, components_at(self.asimov, self.anchors, -1), self.anchors.levels[-1]
         )
         broad = every_level(self.asimov, self.anchors).scaled(0.3) + self.top.scaled(0.7)
         search = Search(fitter_for(observed.likelihood, observed.fitter.engine), self.anchors)
-        self.pilot = Pilot(search, Mixture(observed.likelihood, self.ensemble, broad), stream(seed, 1))
+        self.pilot = Pilot(search, Mixture(observed.likelihood, self.ensemble, broad), stream(self.seed, 1))
 
     def plan(self, components: Components) -> Plan:
         mixture = Mixture(self.asimov.likelihood, self.ensemble, components, self.pilot.explorer.effort)
@@ -46,7 +54,7 @@ class Planner:
         plan = self.plan(Components.at(self.asimov.likelihood, self.ensemble[None]))
         # The tail of plain toys is so small that all of it can be fitted.
         batch = plan.mixture.draw(len(self.pilot.batch), stream(self.seed, 4))[0]
-        above = float(np.quantile(self.anchors.rank(batch.weights).z.max(axis=1), 0.97))
+        above = float(np.quantile(plan.search.quick_z(batch, self.anchors.rank(batch.weights)), 0.97))
         return replace(plan, thinning=replace(plan.thinning, above=above))
 
     def automatic(self, notes: list[str], given: Points = (), only_given: bool = False) -> Plan:
