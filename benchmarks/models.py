@@ -62,14 +62,16 @@ def categories(count=33):
     return b.configure(b.add_data(ws, {"x": x, "region": [f"c{k}" for k in range(count) for _ in range(4020)]}))
 
 
-def three_observables():
+def observables(names):
     """Too many dimensions for shared nodes, so that each toy is fitted on its own events."""
     ws = b.workspace(
-        *(f"Gaussian::s{name}({name}[0,10], 5, 1)" for name in "xyz"),
-        "PROD::bkg(Exponential::bx(x, c[-0.1,-1,1]), Uniform::by(y), Uniform::bz(z))",
-        "SUM::model(mu[10,0,200]*PROD::sig(sx, sy, sz), nb[300,0,900]*bkg)",
+        *(f"Gaussian::s{name}({name}[0,10], 5, 1)" for name in names),
+        *(f"Uniform::b{name}({name})" for name in names[1:]),
+        f"PROD::bkg(Exponential::bx(x, c[-0.1,-1,1]), {','.join(f'b{name}' for name in names[1:])})",
+        f"SUM::model(mu[10,0,200]*PROD::sig({','.join(f's{name}' for name in names)}), nb[300,0,900]*bkg)",
     )
-    ws.Import(ws.pdf("model").generate(b.args(ws, "x,y,z")), Rename="data")
+    b.ROOT.RooRandom.randomGenerator().SetSeed(1)
+    ws.Import(ws.pdf("model").generate(b.args(ws, ",".join(names))), Rename="data")
     return b.configure(ws)
 
 
@@ -79,7 +81,8 @@ BUILDERS = {
     "histfactory_100": lambda: templates(3, 20, 40),
     "highmass_unbinned": high_mass,
     "diphoton_33_categories": categories,
-    "three_observables": three_observables,
+    "three_observables": lambda: observables("xyz"),
+    "five_observables": lambda: observables("xyzuv"),
     "bins_1200": lambda: b.bump(200_000, 800, 1200, 1.5),
     "nuisances_1000": lambda: templates(20, 47, 60),
     "two_sided_scan": lambda: b.bump(20_000, 250, 120, 1.5, mu="mu[0,-2000,2000]"),

@@ -20,7 +20,7 @@ HEADLINE = [
     ("histfactory_100", {}, 0.02),
     ("highmass_unbinned", {"mX": "700:3000:47"}, 0.05),
 ]
-SMALL = ["counting", "three_pois", "three_observables"]
+SMALL = ["counting", "three_pois", "three_observables", "five_observables"]
 OTHERS = [
     ("two_sided_scan", MASSES, True),
     ("bins_1200", MASSES, False),

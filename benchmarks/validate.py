@@ -61,6 +61,20 @@ def random_models(_):
     )
 
 
+def bounded_fits(_):
+    """On/off models whose fits end on a limit of the POI or the background, against exact sums."""
+    table("On, off, tau, largest mu, largest b", "Z", "Mean pull", "Width", "Most toys for 5%")
+    for case in ((60, 30, 3, 15, 200), (400, 120, 3, 200, 200), (90, 120, 3, 200, 50), (90, 120, 3, 200, 55)):
+        ws = models.b.on_off(*case[:3])
+        ws.var("mu").setMax(case[3])
+        ws.var("b").setMax(case[4])
+        model, truth = roosig.load_model(ws), np.exp(truths.exact_bounded_on_off(*case)[1])
+        results = [roosig.local_significance(model, seed=seed, jobs=1) for seed in range(100)]
+        pulls = np.array([(result.p_value / truth - 1) / result.relative_error for result in results])
+        most = max(result.n_toys for result in results)
+        row(str(case)[1:-1], f"{results[0].z:.1f}", f"{pulls.mean():+.2f}", f"{pulls.std():.2f}", f"{most:,}")
+
+
 def field(find):
     model, scan = roosig.load_model(find("diphoton")), {"m": "105:155:101"}
     table("Scan", "Covariance", "Z = 2", "Z = 3", "Z = 4")
@@ -95,4 +109,4 @@ def field_against_toys(find):
 
 
 if __name__ == "__main__":
-    main(__doc__, [known_answers, scatter, random_models, field, field_against_toys])
+    main(__doc__, [known_answers, scatter, random_models, bounded_fits, field, field_against_toys])

@@ -223,6 +223,25 @@ def test_three_unbinned_observables_are_fitted_event_by_event():
     assert_p(result, stats.norm.sf(np.sqrt(60) * values.mean()), within=0.3)
 
 
+def test_a_peak_that_is_narrow_in_three_observables():
+    ws = b.workspace(
+        *(f"Gaussian::g{name}({name}[0,10], 5, 0.2)" for name in "xyz"),
+        "SUM::model(mu[1,0,99]*PROD::sig(gx, gy, gz), 100*Uniform::flat({x,y,z}))",
+    )
+    rng = np.random.default_rng(0)
+    b.configure(b.add_data(ws, dict(zip("xyz", rng.uniform(0, 10, (3, 100)), strict=True))))
+    result = roosig.local_significance(ws, z_local=3, precision=0.04, seed=1, jobs=1)
+    # Plain toys of the events within 6 widths of the peak; the others do not move q.
+    counts, reach = rng.poisson(0.1 * 4 / 3 * np.pi * 1.2**3, 300_000), 1.2
+    radius = reach * rng.random((len(counts), counts.max())) ** (1 / 3)
+    ratio = stats.norm.pdf(radius, scale=0.2) / (2 * np.pi * 0.04) / 0.1 * (np.arange(counts.max()) < counts[:, None])
+    ratio = ratio[ratio.sum(axis=1) > 5]
+    q = 2 * np.max([np.log1p(mu * ratio).sum(axis=1) - mu for mu in np.linspace(0.5, 5, 91)], axis=0)
+    passing = np.sum(q >= 9)
+    assert_p(result, passing / len(counts), passing**0.5 / len(counts), within=0.25)
+    assert result.n_fitted < 0.7 * result.n_toys < 5000
+
+
 def test_a_range_left_on_the_pdf_is_ambiguous():
     ws = b.bump()
     full = q_of(ws)
