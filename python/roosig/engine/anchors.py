@@ -10,6 +10,7 @@ import numpy as np
 
 from roosig.arrays import Array, Rows, chunks
 from roosig.engine.asimov import Asimov, Rays
+from roosig.engine.batch import Batch
 from roosig.engine.expansions import Expansions
 
 
@@ -45,23 +46,37 @@ class Anchors:
             np.empty((len(weights), len(self.rays)), np.float32), np.zeros((len(weights), len(self.rays)), np.int8)
         )
         for rows in chunks(len(weights), self.signal.offset.size, max(2e5, 64 * min(self.signal.offset.size, 2e5))):
-            null = self.null.project(weights[rows])
-            null_gain = 2 * null[:, -1] + np.einsum("ipa,ipa->ia", null[:, :-1], null[:, :-1])
-            signal = self.signal.project(weights[rows])
-            score = signal[:, -2]
-            beyond = score - np.minimum(np.maximum(score, self.limits[0]), self.limits[1])
-            gain = 2 * signal[:, -1] + np.einsum("ipa,ipa->ia", signal[:, :-1], signal[:, :-1]) - beyond**2
-            gain, distance, beyond = (a.reshape(len(null), len(self.levels), -1) for a in (gain, np.abs(score), beyond))
-            best, nearest, level = gain[:, 0], distance[:, 0], ranking.level[rows]
-            for index in range(1, len(self.levels)):
-                closer = distance[:, index] < nearest
-                best, nearest = np.where(closer, gain[:, index], best), np.minimum(nearest, distance[:, index])
-                np.maximum(level, closer * np.int8(index), out=level)
-            q = best - (null_gain if null_gain.shape[1] == 1 else null_gain[:, self.null_of])
-            # A step back past the null is a deficit, which ranks below zero by its size.
-            deficit = np.minimum(beyond[:, 0], 0) * ((level == 0) & (self.rays.near == 0))
-            ranking.z[rows] = np.sqrt(np.maximum(q, 0)) * (deficit == 0) + deficit
+            ranking[rows] = self._ranked(self.null.project(weights[rows]), self.signal.project(weights[rows]))
         return ranking
+
+    def quick_z(self, batch: Batch, ranking: Ranking, from_events: bool) -> Array:
+        """The significance at each dataset's best branch, if need be taken again from its own events."""
+        z, best = ranking.z.max(axis=1).astype(float), ranking.z.argmax(axis=1)
+        for branch in np.unique(best).tolist() if from_events else ():
+            rows, levels = np.flatnonzero(best == branch), np.arange(len(self.levels)) * len(self.rays) + branch
+            null = self.null.project_events(batch, rows, self.null_of[[branch]])
+            z[rows] = self._ranked(null, self.signal.project_events(batch, rows, levels), slice(branch, branch + 1)).z[
+                :, 0
+            ]
+        return np.asarray(np.maximum(z, 0))
+
+    def _ranked(self, null: Array, signal: Array, branches: slice = slice(None)) -> Ranking:
+        """From the projections at some branches' nulls, and at their anchors of every level."""
+        low, high = (limit.reshape(len(self.levels), -1)[:, branches].ravel() for limit in self.limits)
+        null_gain = 2 * null[:, -1] + np.einsum("ipa,ipa->ia", null[:, :-1], null[:, :-1])
+        score = signal[:, -2]
+        beyond = score - np.minimum(np.maximum(score, low), high)
+        gain = 2 * signal[:, -1] + np.einsum("ipa,ipa->ia", signal[:, :-1], signal[:, :-1]) - beyond**2
+        gain, distance, beyond = (a.reshape(len(null), len(self.levels), -1) for a in (gain, np.abs(score), beyond))
+        best, nearest, level = gain[:, 0], distance[:, 0], np.zeros(gain[:, 0].shape, np.int8)
+        for index in range(1, len(self.levels)):
+            closer = distance[:, index] < nearest
+            best, nearest = np.where(closer, gain[:, index], best), np.minimum(nearest, distance[:, index])
+            np.maximum(level, closer * np.int8(index), out=level)
+        q = best - (null_gain if null_gain.shape[1] == 1 else null_gain[:, self.null_of])
+        # A step back past the null is a deficit, which ranks below zero by its size.
+        deficit = np.minimum(beyond[:, 0], 0) * ((level == 0) & (self.rays.near[branches] == 0))
+        return Ranking(np.sqrt(np.maximum(q, 0)) * (deficit == 0) + deficit, level)
 
     def signal_starts(
         self, weights: Array, datasets: Array, branches: Array, level: Array

@@ -4,8 +4,9 @@ import numpy as np
 
 from roosig.arrays import Array, chunks
 from roosig.engine.asimov import whitening
+from roosig.engine.batch import Batch
 from roosig.engine.likelihood import Likelihood
-from roosig.engine.slopes import Stencil
+from roosig.engine.slopes import STEP, Stencil
 from roosig.errors import InputError
 
 MAX_ELEMENTS = 1_500_000_000
@@ -21,7 +22,7 @@ class Expansions:
     def __init__(
         self, likelihood: Likelihood, reference: Array, points: Array, directions: Array | None = None
     ) -> None:
-        layout, self.points = likelihood.layout, points
+        layout, self.likelihood, self.reference, self.points = likelihood.layout, likelihood, reference, points
         # A branch holds its shape parameters; a null, which has no direction, profiles them too.
         self.columns = layout.nuisances if directions is None else layout.background
         self.directions = directions = np.zeros_like(points) if directions is None else directions
@@ -57,12 +58,28 @@ class Expansions:
             self.offset[:-1, rows] = np.clip((whiten @ score[..., None])[..., 0].T, -1e6, 1e6)
             self.offset[-1, rows], self.whiten[rows] = np.nan_to_num(value, nan=-1e30), np.clip(whiten, -1e30, 1e30)
 
-    def project(self, weights: Array) -> Array:
+    def project(self, weights: Array, which: Array | slice = slice(None)) -> Array:
         """Return ``[dataset, row, point]``."""
-        change = (weights - self.centre).astype(np.float32)
-        projected = (change @ self.matrix.reshape(-1, len(self.centre)).T).reshape(len(weights), *self.offset.shape)
-        projected += self.offset
+        change, offset = (weights - self.centre).astype(np.float32), self.offset[:, which]
+        projected = (change @ self.matrix[:, which].reshape(-1, len(self.centre)).T).reshape(
+            len(weights), *offset.shape
+        )
+        projected += offset
         return np.asarray(projected)
+
+    def project_events(self, batch: Batch, datasets: Array, which: Array) -> Array:
+        """The same from the datasets' own events, where nodes cannot stand in for those."""
+        whiten, strengths = self.whiten[which].astype(float), self.likelihood.layout.strengths
+        steps = STEP * np.c_[self.scale[which][:, self.columns], np.abs(whiten[:, -1, -1]) + 1e-30]
+        probes = np.repeat(self.points[which][:, None], steps.shape[1] + 1, axis=1)
+        probes[:, np.arange(len(self.columns)), self.columns] += steps[:, :-1]
+        probes[:, -2, strengths] += steps[:, -1:] * self.directions[which][:, strengths]
+        errors = self.likelihood.log_ratio_errors(batch, datasets, np.concatenate([self.reference[None], *probes]))
+        errors = errors.reshape(len(datasets), len(which), -1)
+        errors[..., :-1] = np.einsum("apq,iaq->iap", whiten, (errors[..., :-1] - errors[..., -1:]) / steps)
+        return np.asarray(
+            self.project(batch.weights[datasets], which) + np.nan_to_num(errors).clip(-1e6, 1e6).transpose(0, 2, 1)
+        )
 
     def starts(self, weights: Array, datasets: Array, which: Array, limits: tuple[Array, Array]) -> Array:
         """Where one step takes each dataset from its own point, within ``limits`` on the last score."""

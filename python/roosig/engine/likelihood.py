@@ -169,6 +169,15 @@ class Likelihood:
         exact._use(terms)
         return exact, np.hstack(weights)
 
+    def log_ratio_errors(self, batch: Batch, datasets: Array, points: Array) -> Array:
+        """Return ``[dataset, point]``: what inexact nodes miss of the log likelihood ratio to the first point."""
+        errors = np.zeros((len(datasets), len(points) - 1))
+        for place, term in self.inexact_terms:
+            events, logs = [batch.term_values(place, index) for index in datasets], np.log(term.rates(points)[0])
+            errors += term.log_ratios(points, np.concatenate(events), np.array([len(own) for own in events]))
+            errors -= batch.weights[datasets, self.slices[place]] @ (logs[1:] - logs[0]).T
+        return errors
+
     def interpolation_error(self, batch: Batch, datasets: Array, points: Array) -> Array:
         """What the NLL of each dataset at its own point gains when its events replace the nodes."""
         error = np.zeros(len(points))

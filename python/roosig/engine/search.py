@@ -66,23 +66,6 @@ class Search:
         again = exact._fit_candidates(batch, datasets[misled], ranking[misled])
         return found[~misled[found.dataset]] + replace(again, dataset=np.flatnonzero(misled)[again.dataset])
 
-    def quick_z(self, batch: Batch, ranking: Ranking) -> Array:
-        """The quick significance at the best branch, with its log likelihood ratio from events where nodes fail."""
-        anchors, likelihood, branch = self.anchors, self.fitter.likelihood, ranking.z.argmax(axis=1)
-        z: Array = np.maximum(ranking.z.max(axis=1), 0).astype(float)
-        if not likelihood.inexact_terms:
-            return z
-        q, anchor = z**2, ranking.level[np.arange(len(branch)), branch].astype(int) * len(anchors.rays) + branch
-        for index in np.unique(anchor):
-            rows, null = np.flatnonzero(anchor == index), anchors.null_of[index % len(anchors.rays)]
-            points = np.array([anchors.null.points[null], anchors.signal.points[index]])
-            for place, term in likelihood.inexact_terms:
-                events = [batch.term_values(place, row) for row in rows.tolist()]
-                exact = term.log_ratios(points, np.concatenate(events), np.array([len(own) for own in events]))[:, 0]
-                at_null, at_signal = term.rates(points)[0]
-                q[rows] += 2 * (exact - batch.weights[rows, likelihood.slices[place]] @ np.log(at_signal / at_null))
-        return np.asarray(np.sqrt(np.maximum(q, 0)))
-
     def _fit(self, batch: Batch, datasets: Array, starts: tuple[Array, Array, Array], moving: Array) -> Fits:
         """Start from the quick step, unless that is worse than the anchor it came from."""
         layout, (stepped, anchored, scale) = self.fitter.likelihood.layout, starts

@@ -70,7 +70,13 @@ class Pilot:
 
     def thinning(self, q: float) -> Thinning:
         """Fit the toys that the quick statistic is likely to put on the wrong side, and a share of the rest."""
-        z, z_quick = math.sqrt(q), self.search.quick_z(self.batch, self.ranking)[self.best.dataset]
+        by_nodes = self._thinning(math.sqrt(q), False)
+        if by_nodes.floor > 0.2 and self.explorer.likelihood.inexact_terms:
+            return self._thinning(math.sqrt(q), True)
+        return by_nodes
+
+    def _thinning(self, z: float, from_events: bool) -> Thinning:
+        z_quick = self.search.anchors.quick_z(self.batch, self.ranking, from_events)[self.best.dataset]
         near = np.argsort(np.abs(self.z - z))[: max(len(self.z) // 2, 1)]
         stretch = float(np.clip(np.median((self.z[near] + 1e-3) / (z_quick[near] + 1e-3)), 0.8, 1.25))
         residual = self.z - stretch * z_quick
@@ -85,7 +91,7 @@ class Pilot:
         band *= 1.7 if any(term.factor.part.channel for _, term in likelihood.event_terms) else 1
         cost = max(self.cost, 20 * sum(term.size for _, term in likelihood.event_terms))
         first = int(np.clip(1e7 / cost, 256, 4096)) if self.search.fitter.engine == "fast" else 256
-        return Thinning(z, band, floor, stretch, first)
+        return Thinning(z, band, floor, stretch, first, from_events=from_events)
 
     def fill_gaps(self, asimov: Asimov, components: Components, q: float) -> Components:
         """Add a component wherever a part of the tail would get few toys of large weight."""

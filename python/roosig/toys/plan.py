@@ -55,7 +55,7 @@ class Plan:
             return
         anchors = self.search.anchors
         ranking = anchors.rank(batch.weights)
-        z_quick = self.search.quick_z(batch, ranking) * self.thinning.stretch
+        z_quick = anchors.quick_z(batch, ranking, self.thinning.from_events) * self.thinning.stretch
         toys.q[:] = toys.q_quick[:] = z_quick**2
         toys.grid_index[:] = anchors.rays.grid_index[ranking.z.argmax(axis=1)]
         toys.fit_chance[:] = self.thinning.chance(z_quick, int(toys.index[0]))

@@ -54,7 +54,9 @@ class Planner:
         plan = self.plan(Components.at(self.asimov.likelihood, self.ensemble[None]))
         # The tail of plain toys is so small that all of it can be fitted.
         batch = plan.mixture.draw(len(self.pilot.batch), stream(self.seed, 4))[0]
-        above = float(np.quantile(plan.search.quick_z(batch, self.anchors.rank(batch.weights)), 0.97))
+        above = float(
+            np.quantile(self.anchors.quick_z(batch, self.anchors.rank(batch.weights), plan.thinning.from_events), 0.97)
+        )
         return replace(plan, thinning=replace(plan.thinning, above=above))
 
     def automatic(self, notes: list[str], given: Points = (), only_given: bool = False) -> Plan:

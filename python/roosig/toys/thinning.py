@@ -14,7 +14,8 @@ class Thinning:
     """Which toys are fitted exactly, by their quick significance, which ``stretch`` calibrates.
 
     The ``first`` toys all are, as are those ``above`` a level or within ``band`` of ``z``. A ``floor``
-    of the rest serves the p(q) curve, and sinks as the run grows.
+    of the rest serves the p(q) curve, and sinks as the run grows. The quick significance is taken
+    ``from_events`` where nodes are too coarse for it.
     """
 
     z: float = 0.0
@@ -23,6 +24,7 @@ class Thinning:
     stretch: float = 1.0
     first: int = 0
     above: float = np.inf
+    from_events: bool = False
 
     def chance(self, z_quick: Array, start: int) -> Array:
         if start < self.first:
