@@ -90,7 +90,8 @@ def others(find):
 
 def small(find):
     """The loop really runs here, as a process that also starts ROOT and generates. Times are the best of five."""
-    table("Work, 5%", "Toys", "Process: roosig", "loop", "Speed-up", "ROOT loaded: roosig", "loop", "Speed-up")
+    columns = "Process: roosig", "loop", "Speed-up", "ROOT loaded: roosig", "loop", "Speed-up", "Gain per toy"
+    table("Work, 5%", "Toys", *columns)
     for name in SMALL:
         path, times = find(name), []
         observed = roosig.local_significance(path, method="asymptotic")
@@ -103,10 +104,10 @@ def small(find):
             their_warm, mean_z = map(float, output.split())
             assert abs(mean_z - 5) < 1, f"the tuned loop's toys of {name} have Z = {mean_z}"
             times.append([[whole, their_whole], [warm, their_warm]])
-        pairs = (
-            (f"{own:.2f} s", f"{theirs:.2f} s", f"**{theirs / own:.2f}×**") for own, theirs in np.min(times, axis=0)
-        )
-        row(name, f"{result.n_toys:,}", *(cell for pair in pairs for cell in pair))
+        best = np.min(times, axis=0)
+        pairs = ((f"{own:.2f} s", f"{theirs:.2f} s", f"**{theirs / own:.2f}×**") for own, theirs in best)
+        per_toy = best[1, 1] / best[1, 0] * result.n_toys / ideal_toys(0.05)
+        row(name, f"{result.n_toys:,}", *(cell for pair in pairs for cell in pair), f"{per_toy:.1f}×")
 
 
 def other_peers(find):

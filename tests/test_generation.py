@@ -9,7 +9,7 @@ import roosig
 from roosig.engine import rejection
 
 
-def null_toys(ws, names, count=300, **options):
+def toys_of(ws, names, count=300, signal=None, **options):
     seen = []
 
     def statistic(data):
@@ -17,7 +17,8 @@ def null_toys(ws, names, count=300, **options):
         return len(seen[-1])
 
     model = roosig.load_model(ws, **options)
-    roosig.local_significance(model, statistic=statistic, method="plain-toys", toys=count, seed=1)
+    proposal = {"mixture": [signal], "only_mixture": True} if signal else {"method": "plain-toys"}
+    roosig.local_significance(model, statistic=statistic, toys=count, seed=1, **proposal)
     return seen[-count:]
 
 
@@ -41,7 +42,7 @@ def test_events_on_a_steep_slope_with_a_peak(seed, monkeypatch):
         # Ceilings that are too low must not cut off the density.
         monkeypatch.setattr(rejection, "HEADROOM", 0.8)
     low, high = (1, 9) if seed % 2 else (0, 10)
-    toys = null_toys(ws, "x", fit_range="window" if seed % 2 else None)
+    toys = toys_of(ws, "x", fit_range="window" if seed % 2 else None)
 
     def below(x):
         return 400 * (fall.cdf(x) - fall.cdf(low)) + 40 * (peak.cdf(x) - peak.cdf(low))
@@ -59,8 +60,22 @@ def test_a_peak_in_three_observables(width):
         "200*Uniform::flat({x,y,z}), 10*PROD::peak(gx, gy, gz))",
     )
     b.configure(b.add_data(ws, dict(zip("xyz", np.random.default_rng(0).uniform(0, 10, (3, 200)), strict=True))))
-    inside = [np.all(np.abs(toy - 4.7) < width, axis=1).sum() for toy in null_toys(ws, "xyz")]
+    inside = [np.all(np.abs(toy - 4.7) < width, axis=1).sum() for toy in toys_of(ws, "xyz")]
     assert_poisson(inside, 10 * (2 * stats.norm.cdf(1) - 1) ** 3 + 200 * (width / 5) ** 3)
+
+
+@pytest.mark.parametrize("width", ["0.12", "0.02+0.01*mu"], ids=["linear in the POI", "wider with the POI"])
+def test_a_signal_that_the_nodes_do_not_resolve(width):
+    ws = b.workspace(
+        f"expr::width('{width}+0*mu', mu[10,0,99])",
+        *(f"Gaussian::g{name}({name}[0,10], 4.7, width)" for name in "xyz"),
+        "SUM::model(mu*PROD::sig(gx, gy, gz), 200*Uniform::flat({x,y,z}))",
+    )
+    b.configure(b.add_data(ws, dict(zip("xyz", np.random.default_rng(0).uniform(0, 10, (3, 200)), strict=True))))
+    distances = [np.abs(toy - 4.7).max(axis=1) for toy in toys_of(ws, "xyz", 1000, {"mu": 10})]
+    for reach in (0.12, 0.5, 3):
+        expected = 10 * (2 * stats.norm.cdf(reach / 0.12) - 1) ** 3 + 200 * (reach / 5) ** 3
+        assert_poisson([np.sum(own < reach) for own in distances], expected)
 
 
 def test_a_signal_that_no_node_sees_is_named_as_the_cause():
@@ -85,4 +100,4 @@ def test_a_pdf_of_counts_is_not_taken_for_a_density():
         ws.pdf(name).setNoRounding(True)
     b.configure(b.add_data(ws, {"n": np.random.default_rng(0).poisson(12, 50).astype(float)}))
     with pytest.raises(roosig.InputError, match="Bin that channel"):
-        null_toys(ws, "n")
+        toys_of(ws, "n")

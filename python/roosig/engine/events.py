@@ -5,12 +5,11 @@ import copy
 import numpy as np
 
 from roosig.arrays import Array, chunks
+from roosig.engine.drawing import Drawer
 from roosig.engine.panels import MAX_NODES, ORDER, Panels
-from roosig.engine.rejection import Rejection
 from roosig.engine.terms import Term
 from roosig.errors import InputError
 from roosig.workspace.factor import Factor
-from roosig.workspace.parts import in_region
 
 # Thinning discards events in proportion to the largest gain.
 MAX_GAIN = 10.0
@@ -24,16 +23,13 @@ class EventTerm(Term):
         region = factor.part.region
         if region.shape[1] not in ORDER:
             raise InputError(f"{factor.name} has {region.shape[1]} unbinned observables; the limit is {max(ORDER)}.")
-        # Rejection needs panels that reach the ends of the ranges, and cannot know that a pdf is meant for counts.
-        is_spanned = factor.part.channel is not None and np.isfinite(region).all()
-        self._may_reject = is_spanned and self.draws != 1 and (self.observed % 1).any(axis=0).all()
         edges = [self._first_edges(axis, steps, start) for axis, steps in enumerate(factor.steps())]
         self.is_exact = True
         self._use(Panels(tuple(edges), region, ORDER[len(edges)]))
 
     def _use(self, panels: Panels) -> None:
         self.panels, self.nodes, self.volume = panels, panels.nodes, panels.volume
-        self._rejection: Rejection | None = None
+        self._drawer: Drawer | None = None
 
     def _first_edges(self, axis: int, steps: Array, start: Array) -> Array:
         region = self.factor.part.region
@@ -67,7 +63,7 @@ class EventTerm(Term):
                 blind_splits -= 1
                 panels = panels.halved()
             if panels.size > MAX_NODES[len(panels.edges)]:
-                self.is_exact = False
+                self.is_exact, self._drawer = False, None
                 break
             self._use(panels)
         return self.panels is not before
@@ -140,31 +136,6 @@ class EventTerm(Term):
     ) -> tuple[Array, Array]:
         counts = rng.poisson(np.repeat(total, toys)) if self.draws is None else np.full(toys.sum(), self.draws)
         wanted = np.bincount(np.repeat(np.arange(len(toys)), toys), counts, len(toys)).astype(int)
-        own, own_total = self.own_rates(points)
-        gains = np.nan_to_num(self.panels.sums(rates * self.volume) / self.panels.sums(own * self.volume), nan=1)
-        if not self._may_reject and not self.factor.part.fit_range and not np.any(np.abs(gains - 1) > 1e-6):
-            return self.factor.generate(points, wanted, effort), counts
-        events = []
-        for point, expected, count, gain in zip(points[:, None], own_total, wanted.tolist(), gains, strict=True):
-            drawn = self._reject(point, expected, count, gain, rng) if self._may_reject else None
-            events.append(self._generate(point, count, gain, rng, effort) if drawn is None else drawn)
-        return np.concatenate(events), counts
-
-    def _reject(self, point: Array, total: float, count: int, gains: Array, rng: np.random.Generator) -> Array | None:
-        self._rejection = self._rejection or Rejection(self.panels, self.is_exact)
-        return self._rejection.draw(
-            lambda nodes: self.own_rates(point, nodes)[0][0] * (self.draws or 1), self.draws or total, gains, count, rng
-        )
-
-    def _generate(self, point: Array, count: int, gains: Array, rng: np.random.Generator, effort: int) -> Array:
-        """Keep RooFit's events within the fit range, and in proportion to each panel's gain."""
-        density, _, (covered,) = self.factor.evaluate(point, self.nodes)
-        chance, mass = gains / gains.max(), self.panels.sums(density * self.volume)[0]
-        events, kept = np.empty((0, len(self.panels.edges))), covered * (mass @ chance) / mass.sum()
-        while len(events) < count:
-            drawn = self.factor.generate(
-                point, np.array([min(1.1 * (count - len(events) + 10) / kept, 1e7)], int), effort
-            )
-            lucky = rng.random(len(drawn)) < chance[self.panels.locate(drawn)]
-            events = np.r_[events, drawn[lucky & in_region(self.panels.region, drawn)]]
-        return events[:count]
+        gains = self.panels.sums(rates * self.volume) / self.panels.sums(self.own_rates(points)[0] * self.volume)
+        self._drawer = self._drawer or Drawer(self)
+        return self._drawer.draw(points, wanted, np.nan_to_num(gains, nan=1), rng, effort), counts

@@ -1,7 +1,7 @@
 """Events by rejection against RooFit's density, which it evaluates in batches far faster than it generates."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,48 +14,59 @@ HEADROOM = 1.07
 MAX_MISSING = 0.01
 MIN_ACCEPTANCE, MAX_CELLS = 0.1, 50_000
 
+Density = Callable[[Array], Array]
 
-class Rejection:
-    """Each node has a cell, and the density at that node and at the cell's corners bounds it there."""
 
-    def __init__(self, panels: Panels, are_fine: bool) -> None:
-        affordable = int(panels.order * (MAX_CELLS / panels.size) ** (1 / len(panels.edges)))
-        self.panels = panels if are_fine else replace(panels, order=min(affordable, 2 * panels.order))
-        self._probes = np.c_[self.panels.nodes, self.panels.corners]
+def finer(panels: Panels) -> Panels:
+    """The same panels with up to twice the nodes along each axis."""
+    affordable = int(panels.order * (MAX_CELLS / panels.size) ** (1 / len(panels.edges)))
+    return replace(panels, order=min(affordable, 2 * panels.order))
 
-    def _ceiling(self, at_nodes: Array, at_corners: Array) -> Array:
-        highest = at_corners.reshape([length + 1 for length in self.panels.shape])
-        for _ in self.panels.edges:
+
+def padded(size: int) -> int:
+    """RooFit keeps buffers of every length that it has seen, so lengths are rounded up to a few."""
+    return size + -size % (1 << size.bit_length() >> 3)
+
+
+def accepted(candidates: Array, chance: Array, rng: np.random.Generator) -> Array:
+    """The lucky of ``candidates[dimension, event]``, shuffled. A chance above 1 can give two, so nothing is cut off."""
+    copies = (chance + rng.random(len(chance))).astype(int)
+    kept = np.flatnonzero(copies > 0) if copies.max() < 2 else np.repeat(np.arange(len(chance)), copies)
+    rng.shuffle(kept)
+    return candidates.take(kept, axis=1).T
+
+
+@dataclass(frozen=True, eq=False)
+class Ceiling:
+    """A bound on a density in the cell of each node, and the density's integral over each panel."""
+
+    panels: Panels
+    heights: Array
+    integrals: Array
+
+    @classmethod
+    def over(cls, density: Density, events: float, panels: Panels) -> "Ceiling | None":
+        """Return None unless the nodes find all the density's events, and so overlook no peak."""
+        at_nodes, at_corners = np.split(density(np.c_[panels.nodes, panels.corners]), [panels.size])
+        integrals = panels.sums(at_nodes[None] * panels.volume)[0]
+        if not abs(integrals.sum() - events) < min(MAX_MISSING, 1e-3 * events) + 1e-6 * events:
+            return None
+        highest = at_corners.reshape([length + 1 for length in panels.shape])
+        for _ in panels.edges:
             highest = np.moveaxis(np.maximum(highest[1:], highest[:-1]), 0, -1)
-        return np.asarray(np.maximum(highest.ravel(), at_nodes) * HEADROOM ** len(self.panels.edges))
+        heights = np.maximum(highest.ravel(), at_nodes) * HEADROOM ** len(panels.edges)
+        return cls(panels, heights, integrals) if events > MIN_ACCEPTANCE * (heights @ panels.volume) else None
 
-    def draw(
-        self, rates: Callable[[Array], Array], events: float, gains: Array, count: int, rng: np.random.Generator
-    ) -> Array | None:
-        """Draw from rates that add up to so many events, times a gain in each panel.
-
-        Return None if the cells cannot be trusted to bound the rates, or bound them too loosely.
-        """
-        at_nodes, at_corners = np.split(rates(self._probes), [self.panels.size])
-        if not abs(at_nodes @ self.panels.volume - events) < min(MAX_MISSING, 1e-3 * events) + 1e-6 * events:
-            return None
-        ceiling, volume = self._ceiling(at_nodes, at_corners), self.panels.volume * gains[self.panels.of_nodes]
-        if not (acceptance := (at_nodes @ volume) / (ceiling @ volume)) > MIN_ACCEPTANCE:
-            return None
-        (lows, widths), chance = self.panels.cells, ceiling * volume / (ceiling @ volume)
-        pieces = [lows.T[:0]]
+    def draw(self, density: Density, gains: Array, count: int, rng: np.random.Generator) -> Array:
+        """Draw from the density times a gain in each panel."""
+        (lows, widths), mass = self.panels.cells, self.heights * self.panels.volume * gains[self.panels.of_nodes]
+        acceptance, chance, pieces = (self.integrals @ gains) / mass.sum(), mass / mass.sum(), [lows.T[:0]]
         while count > 0:
-            size = min(int(1.05 * count / acceptance) + 32, max(2**14, 2 * len(chance)))
-            # RooFit keeps buffers of every length that it has seen, so lengths are rounded up to a few.
-            size += -size % (1 << size.bit_length() >> 3)
+            size = padded(min(int(1.05 * count / acceptance) + 32, max(2**14, 2 * len(chance))))
             cells = np.repeat(np.arange(len(chance)), rng.multinomial(size, chance))
             candidates = rng.random((len(lows), size))
             candidates *= widths.take(cells, axis=1)
             candidates += lows.take(cells, axis=1)
-            # A candidate above its ceiling can count twice, so that no density is cut off.
-            copies = (rates(candidates) / ceiling.take(cells) + rng.random(size)).astype(int)
-            kept = np.flatnonzero(copies > 0) if copies.max() < 2 else np.repeat(np.arange(size), copies)
-            rng.shuffle(kept)
-            pieces.append(candidates.take(kept[:count], axis=1).T)
-            count -= len(kept)
+            pieces.append(accepted(candidates, density(candidates) / self.heights.take(cells), rng)[:count])
+            count -= len(pieces[-1])
         return np.concatenate(pieces)
