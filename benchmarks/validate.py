@@ -35,12 +35,16 @@ def known_answers(find):
 def scatter(find):
     """The scatter of p over 200 seeds, over its reported error."""
     on_off, diphoton = roosig.load_model(models.b.on_off()), roosig.load_model(find("diphoton"))
+    five = roosig.load_model(find("five_observables"))
     scan, truth = {"m": "105:155:101"}, truths.exact_on_off(18, 9, 3.0)[1]
     for name, run in {
         f"on_off (true p {truth:.4g})": lambda seed: roosig.local_significance(on_off, seed=seed, jobs=1),
         "diphoton": lambda seed: roosig.global_significance(diphoton, scan, z_local=5, seed=seed, jobs=1),
         "diphoton, 2%, thinned fits": lambda seed: roosig.global_significance(
             diphoton, scan, z_local=5, precision=0.02, seed=seed, jobs=1
+        ),
+        "five_observables, 10%": lambda seed: roosig.local_significance(
+            five, z_local=5, precision=0.1, seed=seed, jobs=1
         ),
     }.items():
         p, error, toys = np.array([((r := run(seed)).p_value, r.p_error, r.n_toys) for seed in range(200)]).T
