@@ -42,13 +42,18 @@ def verb(path, scan):
     ]
 
 
+def agreeing_loop(path, scan, two_sided=False):
+    per_toy, typical, largest = peers.tuned_loop(path, scan, two_sided=two_sided)
+    assert typical < 0.02, f"the tuned loop disagrees on {path}: {typical}"
+    return per_toy, typical, largest
+
+
 def against_tuned_loop(find, name, scan, precision, two_sided=False):
     path = find(name)
     words = [*verb(path, scan), "--z-local", 5, "--jobs", 1, "--seed", 1, "--precision", precision, "--json"]
     seconds, _, output = process("roosig", *words, *["--two-sided"] * two_sided)
     result = json.loads(output)
-    per_toy, typical, largest = peers.tuned_loop(path, scan, two_sided=two_sided)
-    assert typical < 0.02, f"the tuned loop disagrees on {path}: {typical}"
+    per_toy, typical, largest = agreeing_loop(path, scan, two_sided)
     assert not result["n_failed"]
     plain = (1 / result["p_value"] - 1) / precision**2
     row(
@@ -93,20 +98,22 @@ def small(find):
     columns = "Process: roosig", "loop", "Speed-up", "ROOT loaded: roosig", "loop", "Speed-up", "Gain per toy"
     table("Work, 5%", "Toys", *columns)
     for name in SMALL:
-        path, times = find(name), []
+        path, times, toys = find(name), [], round(ideal_toys(0.05))
+        agreeing_loop(path, {})
         observed = roosig.local_significance(path, method="asymptotic")
         signal = {poi: value * 5 / observed.q_obs**0.5 for poi, value in observed.best_fit.items()}
-        loop = ["python", Path(__file__).with_name("tuned_loop.py"), *peers.contents(path), json.dumps(signal), 2300]
+        loop = ["python", Path(__file__).with_name("tuned_loop.py"), *peers.contents(path), json.dumps(signal), toys]
         for _ in range(5):
             result, warm = timed(lambda path=path: roosig.local_significance(path, z_local=5, jobs=1, seed=1))
             whole = process("roosig", "local", path, "--z-local", 5, "--jobs", 1, "--seed", 1)[0]
             their_whole, _, output = process(*loop)
             their_warm, mean_z = map(float, output.split())
+            assert not result.n_failed
             assert abs(mean_z - 5) < 1, f"the tuned loop's toys of {name} have Z = {mean_z}"
             times.append([[whole, their_whole], [warm, their_warm]])
         best = np.min(times, axis=0)
         pairs = ((f"{own:.2f} s", f"{theirs:.2f} s", f"**{theirs / own:.2f}×**") for own, theirs in best)
-        per_toy = best[1, 1] / best[1, 0] * result.n_toys / ideal_toys(0.05)
+        per_toy = best[1, 1] / best[1, 0] * result.n_toys / toys
         row(name, f"{result.n_toys:,}", *(cell for pair in pairs for cell in pair), f"{per_toy:.1f}×")
 
 
