@@ -84,6 +84,13 @@ def on_off(n=18, off=9, tau=3.0):
     return configure(add_data(ws, {"n": [n]}), globs="off")
 
 
+def bounded_on_off(on, off, tau, largest_mu, largest_b):
+    ws = on_off(on, off, tau)
+    ws.var("mu").setMax(largest_mu)
+    ws.var("b").setMax(largest_b)
+    return ws
+
+
 def constrained(constraint, n=50, globs="g", constant="g"):
     """One count whose background b has the given constraint, named aux."""
     ws = workspace("Poisson::on(n[0,2000], sum::nu(mu[1,0,1000], b[20,0.01,100]))", constraint, "PROD::model(on, aux)")

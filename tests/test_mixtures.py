@@ -197,9 +197,7 @@ def test_existing_samples_are_reweighted(tmp_path):
     ids=["POI at its limit", "the same at 23 sigma", "background at its limit", "background near its limit"],
 )
 def test_fits_that_end_on_a_bound(case):
-    ws = b.on_off(*case[:3])
-    ws.var("mu").setMax(case[3])
-    ws.var("b").setMax(case[4])
+    ws = b.bounded_on_off(*case)
     q, log_p = truths.exact_bounded_on_off(*case)
     result = local(ws, precision=None, toys=40_000)
     assert result.q_obs == pytest.approx(q, abs=0.01)

@@ -51,13 +51,14 @@ class Anchors:
 
     def quick_z(self, batch: Batch, ranking: Ranking, from_events: bool) -> Array:
         """The significance at each dataset's best branch, if need be taken again from its own events."""
-        z, best = ranking.z.max(axis=1).astype(float), ranking.z.argmax(axis=1)
-        for branch in np.unique(best).tolist() if from_events else ():
-            rows, levels = np.flatnonzero(best == branch), np.arange(len(self.levels)) * len(self.rays) + branch
-            null = self.null.project_events(batch, rows, self.null_of[[branch]])
-            z[rows] = self._ranked(null, self.signal.project_events(batch, rows, levels), slice(branch, branch + 1)).z[
-                :, 0
-            ]
+        z = ranking.z.max(axis=1).astype(float)
+        if from_events:
+            best = ranking.z.argmax(axis=1)
+            for branch in np.unique(best).tolist():
+                rows = np.flatnonzero(best == branch)
+                null = self.null.project_events(batch, rows, self.null_of[[branch]])
+                signal = self.signal.project_events(batch, rows, np.arange(len(self.levels)) * len(self.rays) + branch)
+                z[rows] = self._ranked(null, signal, slice(branch, branch + 1)).z[:, 0]
         return np.asarray(np.maximum(z, 0))
 
     def _ranked(self, null: Array, signal: Array, branches: slice = slice(None)) -> Ranking:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from roosig.arrays import Array
-from roosig.engine.rejection import Ceiling, accepted, finer, padded
+from roosig.engine.rejection import Ceiling, accepted, finer
+from roosig.workspace.function import padded
 from roosig.workspace.parts import in_region
 
 if TYPE_CHECKING:
@@ -34,9 +35,11 @@ class Drawer:
             return self.factor.generate(points, counts, effort)
         events = []
         for point, count, gain, plain in zip(points, counts.tolist(), gains, is_plain, strict=True):
-            drawn = self._reject(point, count, gain, rng)
-            if drawn is None and plain:
-                drawn = self._generate_signal_only(point, count, gain, rng, effort)
+            drawn = None
+            if self._may_reject:
+                drawn = self._reject(point, count, gain, rng)
+                if drawn is None and plain:
+                    drawn = self._generate_signal_only(point, count, gain, rng, effort)
             events.append(self._generate(point, count, gain, rng, effort) if drawn is None else drawn)
         return np.concatenate(events)
 
@@ -44,8 +47,6 @@ class Drawer:
         return np.asarray(self.term.own_rates(point[None], nodes)[0][0] * (self.term.draws or 1))
 
     def _reject(self, point: Array, count: int, gains: Array, rng: np.random.Generator) -> Array | None:
-        if not self._may_reject:
-            return None
         density, key = partial(self._density, point), point.tobytes()
         if key in self._ceilings:
             ceiling = self._ceilings[key]
@@ -70,7 +71,7 @@ class Drawer:
             )
 
         rates, totals = self.term.own_rates(points)
-        if not (self._may_reject and totals[0] > totals[1] and is_linear(totals) and is_linear(rates)):
+        if not (totals[0] > totals[1] and is_linear(totals) and is_linear(rates)):
             return None
         proposed, events = shares * totals[1:], [self.panels.nodes.T[:0]]
         while count > 0:

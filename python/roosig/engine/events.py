@@ -10,6 +10,7 @@ from roosig.engine.panels import MAX_NODES, ORDER, Panels
 from roosig.engine.terms import Term
 from roosig.errors import InputError
 from roosig.workspace.factor import Factor
+from roosig.workspace.function import padded
 
 # Thinning discards events in proportion to the largest gain.
 MAX_GAIN = 10.0
@@ -86,9 +87,7 @@ class EventTerm(Term):
         """
         guards = slice(None, None, 1 if self.is_exact else -(-self.size // 50))
         term, volume = copy.copy(self), self.volume[guards] * self.volume.sum() / self.volume[guards].sum()
-        # RooFit keeps buffers of every length that it has seen, so lengths are rounded up to a few.
-        most = max(map(len, datasets))
-        term.volume = np.r_[volume, np.zeros(most + -most % max(1 << most.bit_length() >> 4, 16))]
+        term.volume = np.r_[volume, np.zeros(padded(max(map(len, datasets)), steps=16, least_step=16))]
         term.nodes = nodes = np.empty((len(datasets), len(self.panels.edges), term.size))
         nodes[..., : len(volume)], nodes[..., len(volume) :] = self.panels.nodes[:, guards], self.panels.nodes[:, :1]
         term.columns, weights = np.r_[self.columns, -1], np.zeros((len(datasets), term.size))

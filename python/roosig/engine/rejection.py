@@ -7,6 +7,7 @@ import numpy as np
 
 from roosig.arrays import Array
 from roosig.engine.panels import Panels
+from roosig.workspace.function import padded
 
 # For each dimension, how far a density may rise within a cell above its node and corners.
 HEADROOM = 1.07
@@ -21,11 +22,6 @@ def finer(panels: Panels) -> Panels:
     """The same panels with up to twice the nodes along each axis."""
     affordable = int(panels.order * (MAX_CELLS / panels.size) ** (1 / len(panels.edges)))
     return replace(panels, order=min(affordable, 2 * panels.order))
-
-
-def padded(size: int) -> int:
-    """RooFit keeps buffers of every length that it has seen, so lengths are rounded up to a few."""
-    return size + -size % (1 << size.bit_length() >> 3)
 
 
 def accepted(candidates: Array, chance: Array, rng: np.random.Generator) -> Array:

@@ -63,10 +63,13 @@ class Pilot:
             z = np.zeros(len(self.batch))
             z[self.best.dataset] = np.sqrt(self.best.q)
             needed = _margin_needed(self.found, self.ranking, z).max(initial=0)
-            self.z, ranked = z[self.best.dataset], np.maximum(self.ranking.z.max(axis=1), 0)[self.best.dataset]
-            self.search = replace(self.search, margin=2 * needed + 2 * float(np.std(self.z - ranked)) + 0.01)
+            self.z = z[self.best.dataset]
+            self.search = replace(self.search, margin=2 * needed + 2 * float(np.std(self.z - self._quick_z())) + 0.01)
             if 1.5 * needed < margin:
                 break
+
+    def _quick_z(self, from_events: bool = False) -> Array:
+        return np.asarray(self.search.anchors.quick_z(self.batch, self.ranking, from_events)[self.best.dataset])
 
     def thinning(self, q: float) -> Thinning:
         """Fit the toys that the quick statistic is likely to put on the wrong side, and a share of the rest."""
@@ -76,7 +79,7 @@ class Pilot:
         return by_nodes
 
     def _thinning(self, z: float, from_events: bool) -> Thinning:
-        z_quick = self.search.anchors.quick_z(self.batch, self.ranking, from_events)[self.best.dataset]
+        z_quick = self._quick_z(from_events)
         near = np.argsort(np.abs(self.z - z))[: max(len(self.z) // 2, 1)]
         stretch = float(np.clip(np.median((self.z[near] + 1e-3) / (z_quick[near] + 1e-3)), 0.8, 1.25))
         residual = self.z - stretch * z_quick

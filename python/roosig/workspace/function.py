@@ -9,6 +9,11 @@ from roosig.arrays import Array
 from roosig.workspace.session import arg_list, loops, variables
 
 
+def padded(length: int, steps: int = 8, least_step: int = 1) -> int:
+    """RooFit keeps buffers of every length that it has seen, so round up to so many steps of the next power of two."""
+    return length + -length % max((1 << length.bit_length()) // steps, least_step)
+
+
 class Function:
     """``names`` says which parameter each column of a point sets. The function may lack some of them."""
 
