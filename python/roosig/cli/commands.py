@@ -12,28 +12,8 @@ from roosig.cli import options
 from roosig.cli.outcome import shown, shown_result
 from roosig.running.progress import Progress
 
-MODEL_OPTIONS = (
-    "workspace",
-    "model_config",
-    "pdf",
-    "data",
-    "poi",
-    "snapshot",
-    "global_observables",
-    "constraints",
-    "ranges",
-    "fit_range",
-)
 DEFAULTS = ("integrals", "fitted")
 FIELD_OPTIONS = ("z_local", "method", "upcrossings", "level", "precision", "seed", "output", "progress")
-
-
-def _model(file: str, given: dict[str, Any]) -> Any:
-    """Take the model's options out of ``given``. The file is read only once all else has been checked."""
-    from roosig.roofit.choices import Options
-    from roosig.roofit.sources import open_model
-
-    return open_model(file, Options(**{name: given.pop(name) for name in MODEL_OPTIONS}), given.pop("load_library"))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -52,7 +32,7 @@ def commands() -> None:
 def inspect(file: str, as_json: bool, **given: Any) -> str:
     """Show a workspace's channels, parameters and anything in the way."""
     with Progress(None, "Reading the model"):
-        return shown(roosig.inspect(_model(file, given), **given), as_json)
+        return shown(roosig.inspect(options.opened_model(file, given), **given), as_json)
 
 
 @commands.command()
@@ -63,22 +43,24 @@ def inspect(file: str, as_json: bool, **given: Any) -> str:
 @options.model
 def local(file: str, as_json: bool, **given: Any) -> str:
     """The significance of the excess at one point."""
-    return shown(roosig.local_significance(_model(file, given), **given), as_json)
+    return shown(roosig.local_significance(options.opened_model(file, given), **given), as_json)
 
 
 @commands.command()
-@options.scan(required=True)
+@options.scan
 @options.hypothesis
 @options.progress
 @options.output
 @options.model
 def scan(file: str, as_json: bool, **given: Any) -> str:
     """Fit the observed data at every point of a grid."""
-    return shown_result(roosig.scan(_model(file, given), **given), as_json)
+    if not given["points"]:
+        del given["points"]
+    return shown_result(roosig.scan(options.opened_model(file, given), **given), as_json)
 
 
 @commands.command("global")
-@options.scan(required=False)
+@options.scan
 @click.option(
     "--method", type=click.Choice(["toys", "plain-toys", "gp", "gross-vitells"]), default="toys", show_default=True
 )
@@ -98,12 +80,15 @@ def scan(file: str, as_json: bool, **given: Any) -> str:
 def global_(file: str, as_json: bool, **given: Any) -> str:
     """The significance of the largest excess anywhere in a scan.
 
-    Without --scan, FILE is a result that holds a covariance, which is reused with no fit.
+    A series or a patchset has its own points. Otherwise, without --scan or --points, FILE is a result that holds a
+    covariance, which is reused with no fit.
     """
-    if given["scan"]:
-        return shown(roosig.global_significance(_model(file, given), **given), as_json)
+    from roosig.roofit.patterns import is_pattern
+
+    if given["scan"] or given["points"] or is_pattern(file):
+        return shown(roosig.global_significance(options.opened_model(file, given), **given), as_json)
     if given["method"] not in ("gp", "gross-vitells"):
-        raise InputError("give --scan NAME=LO:HI:POINTS; roosig inspect lists what can be scanned.")
+        raise InputError("give --scan NAME=LO:HI:POINTS or --points; roosig inspect lists what can be scanned.")
     used = {name: given.pop(name) for name in FIELD_OPTIONS}
     two_sided = given.pop("two_sided") or None
     if unused := [name for name, value in given.items() if value not in DEFAULTS and value and name != "jobs"]:

@@ -1,6 +1,7 @@
 """The options that several commands share. `roosig.basics.inputs` reads their text."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import click
@@ -73,9 +74,24 @@ hypothesis = _together(
 )
 
 
-def scan(required: bool) -> Callable[[Command], Command]:
-    text = "A parameter to scan, also as a list: m=500,600,750. Repeatable."
-    return click.option("--scan", metavar="NAME=LO:HI:POINTS", multiple=True, required=required, help=text)
+scan = _together(
+    click.option(
+        "--scan",
+        metavar="NAME=LO:HI:POINTS",
+        multiple=True,
+        help="A parameter to scan, also as a list: m=500,600,750. It narrows a series or a patchset. Repeatable.",
+    ),
+    click.option("--points", metavar="FILE.csv", help="Any list of points: a header of names, and a row for each."),
+)
+
+
+def opened_model(file: str, given: dict[str, Any]) -> Any:
+    """Take the options of `model` out of ``given``. The file is read only once all else has been checked."""
+    from roosig.roofit.choices import Options
+    from roosig.roofit.sources import open_model
+
+    chosen = Options(**{field.name: given.pop(field.name) for field in fields(Options)})
+    return open_model(file, chosen, given.pop("load_library"))
 
 
 progress = click.option("--progress/--no-progress", default=None, help="A progress bar.  [default: in a terminal]")

@@ -1,7 +1,7 @@
 """The methods `gp` and `gross-vitells`, from the observed fit to the covariance."""
 
 import os
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from roosig.inference.analysis import Analysis
 from roosig.inference.diagnostics import shift_notes
 from roosig.io.result import Result
 from roosig.likelihood.likelihood import Likelihood
+from roosig.model.points import SignalPoints
 from roosig.results.identity import model_difference
 from roosig.running.progress import Progress
 from roosig.running.settings import Run
@@ -25,7 +26,7 @@ from roosig.sampling.failures import ENOUGH_FITS, mostly_fail
 from roosig.sampling.toy_scans import ToyScans
 from roosig.search.linearised import AsimovRefits, Linearised
 from roosig.stats.covariance import Covariance, as_covariance
-from roosig.stats.grid import Grid, given_places
+from roosig.stats.grid import Grid
 
 FITTED = ("asimov", "linear", "toys")
 DEFAULT_TOYS, MIN_TOYS, MAX_TOY_FITS = 2000, 20, 100_000_000
@@ -78,19 +79,26 @@ def _read(path: Path) -> Result | Array:
         raise InputError(f"cannot read {path} as a NumPy array: {error}") from error
 
 
-def _on_grid(covariance: Covariance, axes: Mapping[str, Array]) -> Covariance:
-    grid, own = Grid.of(axes), covariance.grid
-    if own.shape == grid.shape and all(map(np.allclose, own.axes.values(), grid.axes.values())):
+def _on_points(covariance: Covariance, grid: Grid, places: Array | None) -> Covariance:
+    own = covariance.grid
+    if own.has_points_of(grid):
         return replace(covariance, grid=grid)
     if list(own.axes) != ["point"] or own.size != grid.size:
         raise InputError("the covariance is for another grid than --scan.")
-    return replace(covariance, grid=grid, factor=covariance.factor[given_places(axes)])
+    return _as_given(covariance, grid, places)
 
 
-def covariance_source(given: Any, axes: Mapping[str, Array], run: Run) -> Source:
-    """Read and check ``--covariance``, as far as that needs no model. ``axes`` are the scan as it was given."""
+def _as_given(covariance: Covariance, grid: Grid, places: Array | None) -> Covariance:
+    """The rows of a bare matrix are in the order in which the user gave the points."""
+    return replace(covariance, grid=grid, factor=covariance.factor if places is None else covariance.factor[places])
+
+
+def covariance_source(given: Any, signals: SignalPoints, run: Run) -> Source:
+    """Read and check ``--covariance``, as far as that needs no model."""
+    grid = signals.grid
+    assert grid is not None
     if isinstance(given, str) and given in FITTED:
-        count, points = run.toys or DEFAULT_TOYS, Grid.of(axes).size
+        count, points = run.toys or DEFAULT_TOYS, grid.size
         if given == "toys":
             if count < MIN_TOYS or count * points > MAX_TOY_FITS:
                 raise InputError(
@@ -102,8 +110,10 @@ def covariance_source(given: Any, axes: Mapping[str, Array], run: Run) -> Source
     if isinstance(given, str | os.PathLike):
         given = _read(Path(given))
     if isinstance(given, Result):
-        return replace(given, covariance=_on_grid(as_covariance(given), axes))
-    return _on_grid(given, axes) if isinstance(given, Covariance) else Covariance.from_matrix(given, axes)
+        return replace(given, covariance=_on_points(as_covariance(given), grid, signals.places))
+    if isinstance(given, Covariance):
+        return _on_points(given, grid, signals.places)
+    return _as_given(Covariance.from_matrix(given, grid), grid, signals.places)
 
 
 def has_toy_scans(source: Source) -> bool:

@@ -10,19 +10,22 @@ from roosig.inference.by_field import (
     covariance_source,
     with_covariance,
 )
+from roosig.inference.points import signal_points
 from roosig.inference.steps import analysing
 from roosig.model.hypothesis import Hypothesis
-from roosig.model.points import SignalPoints
+from roosig.model.point_table import PointTable
+from roosig.roofit.sources import as_model
 from roosig.running.checkpoints import Checkpoints
 from roosig.running.settings import Run
 from roosig.stats.covariance import Covariance, as_covariance
-from roosig.stats.grid import Axes, Grid
+from roosig.stats.grid import Axes
 
 
 def field_covariance(
     model: Any,
-    scan: Axes,
+    scan: Axes | None = None,
     *,
+    points: PointTable | None = None,
     method: str = "asimov",
     set: Values = None,
     null: Values = None,
@@ -39,14 +42,13 @@ def field_covariance(
     Args:
         method: By ``asimov`` refits, ``linear`` derivatives or fitted ``toys``.
         toys: The number of those toys; 2,000 by default.
-        model, scan, set, null, bins, ensemble, seed, jobs, scheduler, progress: As for `global_significance`.
+        model, scan, points, set, null, bins, ensemble, seed, jobs, scheduler, progress: As for `global_significance`.
     """
     one_of(method, FITTED, "the covariance method")
-    run, grid = Run.of(toys=toys, seed=seed, jobs=jobs, scheduler=scheduler, progress=progress), Grid.of(scan)
-    hypothesis, source = (
-        Hypothesis.of(SignalPoints.on(grid), set, null, False, False, bins, ensemble),
-        covariance_source(method, grid.axes, run),
-    )
+    run = Run.of(toys=toys, seed=seed, jobs=jobs, scheduler=scheduler, progress=progress)
+    signals = signal_points(model := as_model(model), scan, points, set)
+    hypothesis = Hypothesis.of(signals, set, null, False, False, bins, ensemble)
+    source = covariance_source(method, signals, run)
     with analysing(model, hypothesis, run, partial(check_field_limits, source)) as (analysis, workers):
         with Checkpoints(run, base := analysis.result("global", "gp", None, {})) as checkpoints:
             return as_covariance(with_covariance(analysis, checkpoints.resume(base), source, run, workers))

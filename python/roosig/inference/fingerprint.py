@@ -94,8 +94,8 @@ def fingerprint(likelihood: Likelihood, series: Series, hypothesis: Hypothesis) 
     """Digests of what must be equal, and numbers that may differ in their last digits."""
     parameters, grid = likelihood.parameters, hypothesis.points.grid
     axes = {
-        name: [f"{value:.9g}" for value in values]
-        for name, values in (grid.axes if grid else hypothesis.points.columns).items()
+        name: [value if isinstance(value, str) else f"{value:.9g}" for value in values.tolist()]
+        for name, values in (grid.axes if grid and grid.is_rectangle else hypothesis.points.columns).items()
     }
     pois = parameters.names[: len(parameters.pois)]
     limits = [ends[parameters.strengths].tolist() for ends in (parameters.lower, parameters.upper)]

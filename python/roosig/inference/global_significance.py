@@ -13,6 +13,7 @@ from roosig.inference.by_field import (
     with_covariance,
 )
 from roosig.inference.by_toys import ToyOptions
+from roosig.inference.points import signal_points
 from roosig.inference.steps import (
     FIELD_METHODS,
     Output,
@@ -24,20 +25,22 @@ from roosig.inference.steps import (
 )
 from roosig.io.result import Result
 from roosig.model.hypothesis import Hypothesis
-from roosig.model.points import SignalPoints
+from roosig.model.point_table import PointTable
 from roosig.results.from_field import check_crossings
 from roosig.roofit.samples import Sample
+from roosig.roofit.sources import as_model
 from roosig.running.checkpoints import Checkpoints
 from roosig.running.settings import Run
 from roosig.sampling.proposal import Points
 from roosig.sampling.user_statistic import UserStatistic
-from roosig.stats.grid import Axes, Grid, read_axes
+from roosig.stats.grid import Axes
 
 
 def global_significance(
     model: Any,
-    scan: Axes,
+    scan: Axes | None = None,
     *,
+    points: PointTable | None = None,
     set: Values = None,
     null: Values = None,
     two_sided: bool = False,
@@ -68,7 +71,9 @@ def global_significance(
     The arguments that are not listed are those of `local_significance`.
 
     Args:
-        scan: Maps each parameter to ``"LO:HI:POINTS"`` or to its values.
+        scan: Maps each parameter to ``"LO:HI:POINTS"`` or to its values. A series or a patchset has its own
+            points, which a scan narrows.
+        points: Any list of points: a CSV file with a header of names, a mapping of columns, or a mapping for each.
         method: ``toys``, ``plain-toys``, or the asymptotic ``gp`` or ``gross-vitells``.
         covariance: For the asymptotic methods: ``asimov`` (the default), ``linear``, ``toys``, a
             `Covariance`, a matrix or its .npy file, or a result or its file.
@@ -78,11 +83,8 @@ def global_significance(
     one_of(method, ("toys", "plain-toys", *FIELD_METHODS), "the global method")
     run = Run.of(precision, toys, seed, jobs, scheduler, shard, output, resume, progress)
     own = ToyOptions.of(mixture, only_mixture, samples, statistic)
-    grid = Grid.of(axes := read_axes(scan))
-    hypothesis, z_local = (
-        Hypothesis.of(SignalPoints.on(grid), set, null, two_sided, uncapped, bins, ensemble),
-        checked_z(z_local),
-    )
+    signals = signal_points(model := as_model(model), scan, points, set)
+    hypothesis, z_local = Hypothesis.of(signals, set, null, two_sided, uncapped, bins, ensemble), checked_z(z_local)
     own.check(method, z_local, run)
     if method not in FIELD_METHODS:
         if covariance is not None:
@@ -90,8 +92,9 @@ def global_significance(
         return run_by_toys("global", model, hypothesis, method, z_local, own, run)
     if covariance is None:
         covariance = "toys" if upcrossings == "toys" else "asimov"
-    settings, source = field_settings(run, level, upcrossings), covariance_source(covariance, axes, run)
-    check_crossings(method, upcrossings, grid, has_toy_scans(source), has_scan=True)
+    settings, source = field_settings(run, level, upcrossings), covariance_source(covariance, signals, run)
+    assert signals.grid is not None
+    check_crossings(method, upcrossings, signals.grid, has_toy_scans(source), has_scan=True)
     with analysing(model, hypothesis, run, partial(check_field_limits, source), [covariance]) as (analysis, workers):
         with Checkpoints(run, base := analysis.result("global", method, z_local, settings)) as checkpoints:
             base = with_covariance(analysis, checkpoints.resume(base), source, run, workers)

@@ -2,11 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from roosig.basics import inputs
 from roosig.basics.errors import InputError
-from roosig.model.points import SignalPoints
+from roosig.model.points import SignalPoints, coordinate
 from roosig.model.statistic import Sides
+
+
+def fixed_values(given: inputs.Values) -> dict[str, Any]:
+    """Read ``--set``: numbers, or the labels of models. Only the model can tell where a label will do."""
+    entries: Any = given
+    if not hasattr(given, "items"):
+        entries = [piece for entry in inputs.several(given) for piece in inputs._assignments(entry)]
+    return {
+        name: coordinate(value) if isinstance(value, str) else inputs.number(value, f"--set {name}")
+        for name, value in inputs.by_name(entries, "--set").items()
+    }
 
 
 @dataclass(frozen=True)
@@ -17,7 +29,7 @@ class Hypothesis:
     """
 
     points: SignalPoints = field(default_factory=SignalPoints)
-    fixed: Mapping[str, float] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict)
     null: Mapping[str, float] = field(default_factory=dict)
     sides: Sides = Sides.ONE
     integrated: bool = True
@@ -41,7 +53,7 @@ class Hypothesis:
         if two_sided and uncapped:
             raise InputError("give --two-sided or --uncapped, not both: the uncapped statistic is one-sided.")
         sides = Sides.TWO if two_sided else Sides.UNCAPPED if uncapped else Sides.ONE
-        fixed, null = inputs.values(fixed, "--set"), inputs.values(null, "--null")
+        fixed, null = fixed_values(fixed), inputs.values(null, "--null")
         return cls(points, fixed, null, sides, bins == "integrals", ensemble == "nominal")
 
     @property

@@ -16,8 +16,8 @@ from roosig.stats.crossings import (
     checked_shape,
     counted_crossings,
     grid_loss,
+    has_crossings,
     sampled_crossings,
-    scanned_shape,
 )
 from roosig.stats.field_tail import conditioned_p, conditioned_sums, estimates
 from roosig.stats.grid import Grid
@@ -87,7 +87,7 @@ def with_field(base: AnyRecord, covariance: Covariance) -> AnyRecord:
     curve_draws = int(np.clip(CURVE_ELEMENTS / covariance.grid.size, *CURVE_DRAWS))
     curves = {"gp": field_curve(covariance, z, two_sided, curve_draws, seed)}
     crossings = {}
-    if base.method == "gross-vitells" or len(scanned_shape(covariance.grid)) <= 2:
+    if base.method == "gross-vitells" or has_crossings(covariance.grid):
         crossings = _all_crossings(base, covariance, level, two_sided, seed)
         curves["gross-vitells"] = Curve(curves["gp"].q, *crossings[upcrossings].log_bound(curves["gp"].q))
     if base.has_no_excess or (z <= 0 and base.method != "gp"):
@@ -104,7 +104,7 @@ def with_field(base: AnyRecord, covariance: Covariance) -> AnyRecord:
         relative_error=error,
         log_p_asymptotic=log_p,
         n_toys=draws,
-        grid_loss=grid_loss(covariance, max(z, 0), math.exp(log_p)),
+        grid_loss=grid_loss(covariance, max(z, 0), math.exp(log_p)) if covariance.grid.is_rectangle else None,
         crossings=crossings,
         curves=curves,
         covariance=covariance,

@@ -8,6 +8,7 @@ from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError, listing, not_found
 from roosig.model.hypothesis import Hypothesis
 from roosig.model.parameters import MEMBER, Parameters, Poi
+from roosig.model.points import point_text
 from roosig.model.statistic import ProfileRatio, Sides
 from roosig.roofit.evaluator import RooFitEvaluator
 from roosig.roofit.series import Series, joint_terms, members_of
@@ -15,6 +16,7 @@ from roosig.roofit.sources import Model
 from roosig.roofit.stored_term import Parameter
 from roosig.roofit.structure import Structure
 from roosig.roofit.templates import refuse_sliding_steps
+from roosig.stats.grid import is_labels
 
 # Without a stored error, a parameter's first scale is this share of its value. The null fit replaces it.
 GUESSED_SHARE = 0.1
@@ -53,6 +55,10 @@ def _held(
         names = []
         for piece in [pattern] if pattern in known else map(str.strip, pattern.split(",")):
             found = [piece] if piece in known else [name for name in known if fnmatchcase(name, piece)]
+            if is_labels(values) and found and pattern not in series_names:
+                raise InputError(f"{piece} is a parameter, and {str(values[0])!r} is not a finite number like 1250.5.")
+            if is_labels(values):
+                continue
             if not found and pattern not in series_names:
                 if any(piece in term.observables for term in structures[0].terms.values()):
                     raise InputError(f"{piece} is an observable, so it cannot be scanned or set.")
@@ -70,6 +76,23 @@ def _held(
                 )
             held[name] = values
     return held
+
+
+def _check_labels(hypothesis: Hypothesis, held: dict[str, Array], series_names: tuple[str, ...], label: str) -> None:
+    """A label that chooses no workspace only names its point, so it cannot be set, nor be all that tells two apart."""
+    for name, value in hypothesis.fixed.items():
+        if isinstance(value, str) and name not in series_names:
+            raise InputError(f"--set {name}: {value!r} is not a finite number, and the model has no such labels.")
+    columns = hypothesis.points.columns
+    if names := [name for name, values in columns.items() if is_labels(values) and name not in series_names]:
+        first: dict[tuple[float, ...], int] = {}
+        for index, row in enumerate(zip(*held.values(), strict=True)):
+            if first.setdefault(row, index) != index:
+                one, other = (point_text(columns, hypothesis.points[i].values()) for i in (first[row], index))
+                raise InputError(
+                    f"({one}) and ({other}) are the same point: {listing(names)} holds text, which sets no parameter "
+                    f"of {label} and chooses no workspace."
+                )
 
 
 def _check_twins(structures: list[Structure], held: dict[str, Array], parameters: dict[str, Parameter]) -> None:
@@ -118,6 +141,7 @@ def assemble(model: Model, hypothesis: Hypothesis) -> RooFitEvaluator:
     pois = _pois(model, hypothesis, structures[0], stored)
 
     held = {MEMBER: member} | _held(structures, given, stored, series_names)
+    _check_labels(hypothesis, held, series_names, structures[0].label)
     envelopes = {name: states for structure in structures for name, states in structure.envelopes.items()}
     nuisances = [name for name, one in stored.items() if not (one.constant or name in poi_names or name in held)]
     free = [*poi_names, *(name for name in nuisances if stored[name].low < stored[name].high)]

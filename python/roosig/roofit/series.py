@@ -6,12 +6,12 @@ import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError, listing
-from roosig.roofit.sources import Key, Model
+from roosig.roofit.own_points import ROUNDING, OwnPoints
+from roosig.roofit.patterns import Key
+from roosig.roofit.sources import Model
 from roosig.roofit.stored_term import StoredTerm
 from roosig.roofit.structure import Structure
-
-# Numbers from different files are the same if they differ by rounding: by this share, or this much next to zero.
-ROUNDING, NEAR_ZERO = 1e-9, 1e-12
+from roosig.stats.grid import is_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +39,13 @@ def members_of(model: Model, given: dict[str, Array], size: int) -> tuple[list[K
     """Return the workspaces that the grid needs, each point's place among them, and their axes."""
     if not model.is_series:
         return [()], np.zeros(size), ()
-    known = list(model.sources)
-    names = model.series_names or tuple(given)[: len(known[0])]
-    if len(names) < len(known[0]) or not given.keys() >= set(names):
-        raise InputError(
-            f"the model is a series of workspaces: scan or set {listing(names) if names else 'its parameter'}."
-        )
-    wanted, member = np.unique(np.stack([given[name] for name in names], axis=1), axis=0, return_inverse=True)
-    keys = []
-    for values in wanted:
-        match = np.flatnonzero(np.isclose(known, values, rtol=ROUNDING, atol=NEAR_ZERO).all(axis=1))
-        if not len(match):
-            point = ", ".join(f"{name}={value:g}" for name, value in zip(names, values, strict=True))
-            there = listing(("/".join(f"{value:g}" for value in key) for key in sorted(known)), 30)
-            raise InputError(f"the series has no workspace for {point}. It has: {there}.")
-        keys.append(known[match[0]])
-    return keys, member.ravel(), names
+    own = OwnPoints.of(model, {name: is_labels(values) for name, values in given.items()})
+    if not given.keys() >= set(own.names):
+        wanted = listing(own.names) if model.series_names or any(own.labels) else "its parameter"
+        raise InputError(f"the model is a series of workspaces: scan or set {wanted}.")
+    wanted_keys = own.find({name: given[name] for name in own.names})
+    place = {key: member for member, key in enumerate(sorted(set(wanted_keys)))}
+    return list(place), np.array([place[key] for key in wanted_keys]), own.names
 
 
 def _same(one: Array, other: Array) -> bool:

@@ -1,8 +1,6 @@
 """A statistical model: one workspace, or a series of them with one for each point of a scan."""
 
-import glob
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,33 +8,13 @@ from typing import Any
 
 from roosig.basics import inputs
 from roosig.basics.errors import InputError
+from roosig.model.points import as_column, coordinate
 from roosig.roofit.choices import Options
 from roosig.roofit.files import FileContent, open_workspace
 from roosig.roofit.libraries import Shipped, libraries_of, load_library
+from roosig.roofit.patterns import Key, is_pattern, matching_files
 from roosig.roofit.session import components, quiet
 from roosig.roofit.structure import Structure, read_structure
-
-Key = tuple[float, ...]
-PLACEHOLDER = re.compile(r"\{((?:[^{}]|\{[^{}]*\})+)\}")
-NUMBER = r"([-+]?\d+(?:[.p]\d+)?(?:[eE][-+]?\d+)?)"
-
-
-def _matching_files(pattern: str) -> tuple[tuple[str, ...], dict[Key, Any]]:
-    """The placeholders of ``ws_{m}.root``, and the files by the numbers in their names."""
-    pieces = PLACEHOLDER.split(pattern)
-    literals, names = pieces[::2], pieces[1::2]
-    shape = re.compile(NUMBER.join(map(re.escape, literals)))
-    files: dict[Key, Any] = {}
-    for path in sorted(glob.glob("*".join(map(glob.escape, literals)))):
-        if found := shape.fullmatch(path):
-            values = {(name, float(text.replace("p", "."))) for name, text in zip(names, found.groups(), strict=True)}
-            if len(values) == len(set(names)):
-                key = tuple(dict(values)[name] for name in dict.fromkeys(names))
-                if files.setdefault(key, path) != path:
-                    raise InputError(f"{files[key]} and {path} are the same point of {pattern}.")
-    if not files:
-        raise InputError(f"no file matches {pattern}.")
-    return tuple(dict.fromkeys(names)), files
 
 
 class Model:
@@ -48,6 +26,8 @@ class Model:
         }
         self.series_names = names
         self.options = options
+        # What a result should say if it takes the model's own signal points.
+        self.notes: tuple[str, ...] = ()
         self._structures: dict[Key, Structure] = {}
         self.libraries = list(map(load_library, libraries))
         self.paths = [*(source for source in self.sources.values() if isinstance(source, Path)), *self.libraries]
@@ -133,22 +113,37 @@ def _check_source(source: Any) -> Any:
     raise InputError(f"a model comes from a path or a RooWorkspace, not from {type(source).__name__}.")
 
 
-def _series_key(given: Any) -> Key:
-    return tuple(inputs.number(value, "series key") for value in (given if isinstance(given, tuple) else (given,)))
+def _series_keys(given: Iterable[Any]) -> list[Key]:
+    """The keys of a mapping. A place in them holds labels if any key has text there."""
+    keys = [key if isinstance(key, tuple) else (key,) for key in given]
+    if len(set(map(len, keys))) != 1:
+        raise InputError("a series needs at least one workspace, and keys of one length.")
+    columns = [
+        as_column(coordinate(value) if isinstance(value, str) else inputs.number(value, "series key") for value in own)
+        for own in zip(*keys, strict=True)
+    ]
+    keys = [tuple(column[place].item() for column in columns) for place in range(len(keys))]
+    if len(set(keys)) < len(keys):
+        raise InputError("two keys of the series are the same point.")
+    return keys
 
 
 def open_model(source: Any, options: Options, libraries: Iterable[str] = ()) -> Model:
     """Find a model's sources without reading them."""
-    names: tuple[str, ...] = ()
-    if isinstance(source, Mapping):
-        sources = {_series_key(key): _check_source(entry) for key, entry in source.items()}
-        if len({len(key) for key in sources}) != 1:
-            raise InputError("a series needs at least one workspace, and keys of one length.")
-    elif isinstance(source, str | os.PathLike) and PLACEHOLDER.search(str(source)) and not Path(source).exists():
-        names, sources = _matching_files(str(source))
-    else:
-        sources = {(): _check_source(source)}
-    return Model(sources, names, options, list(libraries))
+    if is_pattern(source):
+        names, files, notes = matching_files(str(source))
+        model = Model(dict(files), names, options, list(libraries))
+        model.notes = notes
+        return model
+    sources = (
+        dict(zip(_series_keys(source), source.values(), strict=True)) if isinstance(source, Mapping) else {(): source}
+    )
+    return Model({key: _check_source(entry) for key, entry in sources.items()}, (), options, list(libraries))
+
+
+def as_model(source: Any) -> Model:
+    """What a verb was given as its model."""
+    return source if isinstance(source, Model) else open_model(source, Options())
 
 
 def load_model(

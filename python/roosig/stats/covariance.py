@@ -95,8 +95,11 @@ class Covariance:
             raise InputError(f"the covariance is not a matrix of numbers: {error}") from error
         if values.ndim != 2 or values.shape[0] != values.shape[1] or not values.size:
             raise InputError(f"the covariance must be a square matrix, not of shape {values.shape}.")
-        axes = read_axes({"point": range(len(values))} if scan is None else scan)
-        grid, places = Grid.of(axes), given_places(axes)
+        if isinstance(scan, Grid):
+            grid, places = scan, np.arange(scan.size)
+        else:
+            axes = read_axes({"point": range(len(values))} if scan is None else scan)
+            grid, places = Grid.of(axes), given_places(axes)
         if grid.size != len(values):
             raise InputError(f"the covariance has {len(values)} rows, but the scan has {grid.size} points.")
         values = values[np.ix_(places, places)]

@@ -98,12 +98,16 @@ def checked_level(level: float) -> float:
     return value
 
 
+def has_crossings(grid: Grid) -> bool:
+    """Whether the points lie along a line or fill a rectangle in a plane, so that each has known neighbours."""
+    return grid.is_rectangle and len(scanned_shape(grid)) <= 2
+
+
 def checked_shape(grid: Grid) -> tuple[int, ...]:
-    if len(shape := scanned_shape(grid)) > 2:
-        raise InputError(
-            "up-crossings and the Gross-Vitells bound need a scan of one or two parameters. Use --method gp."
-        )
-    return shape
+    if not has_crossings(grid):
+        needed = "a scan of one or two parameters" if grid.is_rectangle else "points that fill a rectangle"
+        raise InputError(f"up-crossings and the Gross-Vitells bound need {needed}. Use --method gp.")
+    return scanned_shape(grid)
 
 
 def _angles(one: Array, other: Array) -> Array:
@@ -231,6 +235,8 @@ def grid_loss(covariance: Covariance, z: float, p: float = 0.0) -> float:
         p: The global p on the grid, which matters only if it is large.
     """
     covariance, z, p = as_covariance(covariance), inputs.number(z, "z"), inputs.number(p, "p")
+    if not covariance.grid.is_rectangle:
+        raise InputError("the loss between points needs points that fill a rectangle, and these are a list.")
     unit, seen, u = covariance.factor.reshape(*covariance.grid.shape, -1), 1.0, min(max(z, LOWEST_Z), HIGHEST_Z)
     local = math.exp(scipy.special.log_ndtr(-u))
     for axis in range(unit.ndim - 1):

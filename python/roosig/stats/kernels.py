@@ -19,6 +19,8 @@ def _widths(given: ArrayLike) -> Array:
 
 
 def _overlaps(grid: Grid, resolutions: list[Array], method: str) -> Covariance:
+    if not grid.is_rectangle:
+        raise InputError("a kernel needs points that fill a rectangle, and these are a list.")
     check_matrix_size(grid.size)
     factor: Array = np.ones((1, 1))
     for (name, values), sigma in zip(grid.axes.items(), resolutions, strict=True):
