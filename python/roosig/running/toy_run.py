@@ -33,13 +33,15 @@ MIN_TOYS = 256
 LARGEST_SHARE = 0.7
 # A run mends its mixture at most so many times, since each time the workers start anew.
 MOST_MENDS = 12
+# Heavy toys show a gap only if they make this share of the variance. A long run meets some in any mixture.
+GAP_VARIANCE = 0.3
 # If a gap holds over this share of p, the toys so far have missed more like it. They are then dropped.
 GRAVE_SHARE = 0.2
 # After a mend, a run goes on to this many times its toys, so that the new mixture can show the next gap.
 PROBATION = 1.5
 
-# Gives a sampler that also covers some toys of a block.
-Mend = Callable[[Sampler, Block, Array], Sampler]
+# Gives a sampler that also covers some toys of a block, after so many earlier mends.
+Mend = Callable[[Sampler, Block, Array, int], Sampler]
 
 
 def _needed(tally: Tally, run: Run, is_certain: bool) -> float:
@@ -66,8 +68,11 @@ def _stored(toys: Toys, block: Block, largest: int) -> Toys | None:
 
 def _heavy_share(toys: Toys, start: float, tally: Tally, q: float) -> float:
     """The share of p so far that rests on those toys of a block whose weights show a gap in the mixture."""
-    excess = toys.log_weight[toys.q >= start] - tally.log_p
-    return float(np.exp(excess[excess > log_largest_weight(q)]).sum() / tally.count) if tally.total > 0 else 0.0
+    if tally.total <= 0:
+        return 0.0
+    log_weight = toys.log_weight[toys.q >= start]
+    heavy = np.exp(log_weight[log_weight - tally.log_p > log_largest_weight(q)] - tally.log_unit)
+    return float(heavy.sum() / tally.total) if heavy @ heavy > GAP_VARIANCE * tally.squares else 0.0
 
 
 def run_toys(
@@ -125,7 +130,7 @@ def run_toys(
                 and (heavy := _heavy_share(toys, start, tally, base.q_obs))
             ):
                 thrown.close()
-                sampler, mends = mend(sampler, block, np.flatnonzero(toys.q >= start)), mends + 1
+                sampler, mends = mend(sampler, block, np.flatnonzero(toys.q >= start), mends), mends + 1
                 if heavy > GRAVE_SHARE:
                     tally, pieces = Tally(), []
                 thrown, least = throwing(), max(round(PROBATION * tally.count), MIN_TOYS)

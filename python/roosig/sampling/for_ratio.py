@@ -132,18 +132,22 @@ class RatioProposal:
         tail, defences = Tail.of(self.q, pilot.batch, pilot.best, pilot.log_weight), mixture.components
         for lesson in range(MOST_ROUNDS):
             # With several minima the tail has small parts that a pilot overlooks, so such a model takes one round more.
-            if tail.is_covered_by(mixture) and (lesson or not pilot.search.has_further_starts):
+            if not tail.is_covered_by(mixture):
+                mixture = tail.taught(self.asimov, mixture, defences)
+            elif lesson or not pilot.search.has_further_starts:
                 return self._widened(mixture, tail, GAP_SHARE if lesson else 0).components
-            mixture = tail.taught(self.asimov, mixture, defences)
             batch = mixture.draw(max(len(pilot.batch), ROUND_TOYS), stream(self.seed, Stream.LEARNING, lesson))[0]
             tail = Tail.of(self.q, batch, self._fitted(batch, np.arange(len(batch))), mixture.log_weights(batch))
         return mixture.components
 
-    def mended(self, sampler: Sampler, block: Block, rows: Array) -> Sampler:
-        """The sampler with components for some toys of a block, whose weights have shown a gap."""
+    def mended(self, sampler: Sampler, block: Block, rows: Array, earlier: int) -> Sampler:
+        """The sampler with components for some toys of a block, whose weights have shown a gap.
+
+        Each mend takes less than the ``earlier`` ones, or the mixture that served the rest of the tail would dwindle.
+        """
         batch = sampler.draw(block)[0]
         tail = Tail.of(self.q, batch, self._fitted(batch, rows), sampler.mixture.log_weights(batch))
-        return replace(sampler, mixture=self._widened(sampler.mixture, tail, GAP_SHARE))
+        return replace(sampler, mixture=self._widened(sampler.mixture, tail, GAP_SHARE / (1 + earlier * GAP_SHARE)))
 
     def _widened(self, mixture: Mixture, tail: Tail, share: float) -> Mixture:
         """The mixture with a share for the toys that it serves worst."""

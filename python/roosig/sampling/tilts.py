@@ -12,10 +12,12 @@ import scipy
 
 from roosig.basics.arrays import Array
 from roosig.fitting.newton import newton
+from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood, Rates
 from roosig.likelihood.terms import TINY
 from roosig.model.parameters import Parameters
 from roosig.sampling.components import Components
+from roosig.sampling.mixture import Mixture
 from roosig.sampling.proposal import LEAST_SHARE, NEGLIGIBLE, Z_TOLERANCE
 from roosig.search.asimov import Asimov
 from roosig.search.exact import RatioFits, Search
@@ -32,10 +34,12 @@ EDGE_WIDTH = 0.5
 # Expected data are fitted at every branch that ranks within the top level over this of the best.
 LEVEL_OVER_MARGIN = 10
 # Shifts are drawn a little wider than the √2 standard deviations by which they scatter in the tail.
-SHIFT_SCATTER = 1.6
+SHIFT_SCATTER = 1.8
 # The shifted components for each standard deviation of the data that they span, within these counts.
 COMPONENTS_FOR_EACH_SIGMA, FEWEST_SHIFTED, MOST_SHIFTED = 48, 40, 800
 UNSHIFTED_SHARE = 0.15
+# What components keep of their shares when those are levelled.
+UNLEVELLED_SHARE = 0.2
 # A component of unbinned events needs a ceiling of its own, so there are this many times fewer.
 EVENT_COMPONENT_COST = 4
 # A component whose Asimov data fall short of the significance by this much has met another minimum.
@@ -142,7 +146,24 @@ def with_shifted_tails(asimov: Asimov, shifts: Shifts, top: Components, z: float
     columns = parameters.background
     for points in (best, null):
         points[:, columns] = points[:, columns].clip(parameters.lower[columns], parameters.upper[columns])
-    return top.scaled(UNSHIFTED_SHARE) + between_fits(asimov, best, null, z**2).scaled(1 - UNSHIFTED_SHARE)
+    moved = between_fits(asimov, best, null, z**2)
+    return _levelled(asimov, top.scaled(UNSHIFTED_SHARE) + moved.scaled(1 - UNSHIFTED_SHARE))
+
+
+def _levelled(asimov: Asimov, components: Components) -> Components:
+    """Give each component a share in proportion to the weight that its own expected data have.
+
+    The ideal mixture gives the whole edge of the tail one weight. Shifted signals overlap in the middle of a scan, but
+    not beyond its ends, where the weights would otherwise be several times larger.
+    """
+    likelihood = asimov.likelihood
+    if likelihood.inexact_terms:
+        return components
+    mixture = Mixture(likelihood, asimov.nulls.ensemble, components)
+    log_weight = mixture.log_weights(Batch(likelihood.expected(mixture.rates), [], []))
+    shares = mixture.components.shares
+    level = shares * np.exp(log_weight - log_weight.max())
+    return replace(mixture.components, shares=UNLEVELLED_SHARE * shares + (1 - UNLEVELLED_SHARE) * level / level.sum())
 
 
 def _lowest_fits(search: Search, data: Array) -> RatioFits:

@@ -85,11 +85,14 @@ class ScanFit:
         asimov, quick = anchor(self.likelihood, self.ensemble, levels, starts)
         return asimov, Search(self.fitter.of(asimov.likelihood), quick)
 
+    def at_point(self, index: int) -> "ScanFit":
+        """The local test at one signal point, with its own ensemble."""
+        local = self.with_likelihood(self.likelihood.with_parameters(self.likelihood.parameters.only_at(index)))
+        return ScanFit.of(local.survey, self.dataset, self.fits[np.array([index])], self.all_nominal)
+
     def at_best_point(self) -> "ScanFit":
-        """The local test at the best signal point, with its own ensemble."""
-        parameters = self.likelihood.parameters.only_at(self.best_index)
-        local = self.with_likelihood(self.likelihood.with_parameters(parameters))
-        return ScanFit.of(local.survey, self.dataset, self.fits[np.array([self.best_index])], self.all_nominal)
+        """The local test at the best signal point."""
+        return self.at_point(self.best_index)
 
 
 def _first_points(likelihood: Likelihood, start: Array) -> Array:
