@@ -76,7 +76,8 @@ def _headline(result: Record) -> Any:
     }
     if result.kind == "global":
         numbers |= {"local Z": result.z_local, "trials": result.trials_factor}
-    numbers |= {"toys": result.n_toys, "failed": result.n_failed, **result.best_point}
+    numbers |= {"toys": result.n_toys, "failed": result.n_failed}
+    numbers |= {name: value for name, value in result.best_point.items() if not isinstance(value, str)}
     numbers = {name: value for name, value in reversed(numbers.items()) if math.isfinite(value) and value}
     numbers = numbers or {"q obs": 0.0}
     heading = f"{title(result)}: p = {format_p(result.log_p)}, Z: {format_z(result, result.z, 2)}"

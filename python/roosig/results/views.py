@@ -23,10 +23,14 @@ def edges_around(centres: Array) -> Array:
 
 def largest_q(scan: Scan, dimensions: int) -> tuple[dict[str, Array], Array]:
     """The first axes that have more than one point, and the largest q over the others."""
-    names = list(scan.grid.axes)
-    kept = [axis for axis, length in enumerate(scan.grid.shape) if length > 1][:dimensions] or [0]
-    q = scan.q.reshape(scan.grid.shape).max(axis=tuple(set(range(len(names))) - set(kept)))
-    return {names[axis]: scan.grid.axes[names[axis]] for axis in kept}, q
+    grid = scan.grid
+    kept = [name for name, values in grid.axes.items() if len(values) > 1][:dimensions] or list(grid.axes)[:1]
+    columns = grid.numbered_columns
+    axes = {name: np.unique(columns[name]) for name in kept}
+    # A place that a list of points leaves out stays empty.
+    q = np.full([len(values) for values in axes.values()], -np.inf)
+    np.maximum.at(q, tuple(np.searchsorted(axes[name], columns[name]) for name in kept), scan.q)
+    return axes, np.where(q > -np.inf, q, 0)
 
 
 def shown_covariance(covariance: Covariance) -> tuple[str, Array, Array]:
@@ -34,7 +38,7 @@ def shown_covariance(covariance: Covariance) -> tuple[str, Array, Array]:
     step = -(-covariance.grid.size // MAX_SHOWN)
     label, values = "grid point", np.arange(covariance.grid.size)
     if len(covariance.grid.axes) == 1:
-        ((label, values),) = covariance.grid.axes.items()
+        ((label, values),) = covariance.grid.numbered_columns.items()
     factor = covariance.factor[::step]
     return label, edges_around(values[::step]), factor @ factor.T
 
