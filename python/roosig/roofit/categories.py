@@ -19,7 +19,7 @@ def channels_of(simultaneous: Any) -> Iterator[tuple[str, Any, dict[str, int]]]:
             yield label, channel, {name: leaf.getCurrentIndex() for name, leaf in variables(index).items()}
 
 
-def _replaced(pdf: Any, old: Any, new: Any) -> Any:
+def replaced(pdf: Any, old: Any, new: Any) -> Any:
     """Put one component of a private pdf in the place of another."""
     if old.GetName() == pdf.GetName():
         return new
@@ -31,7 +31,8 @@ def _replaced(pdf: Any, old: Any, new: Any) -> Any:
     return pdf
 
 
-def _simultaneous(name: str, index: Any, channels: dict[str, Any], keep: list[Any]) -> Any:
+def simultaneous_of(name: str, index: Any, channels: dict[str, Any], keep: list[Any]) -> Any:
+    """A new RooSimultaneous, which ``keep`` receives."""
     keep.append(made := root().RooSimultaneous(name, "", index))
     for label, channel in channels.items():
         made.addPdf(channel, label)
@@ -46,7 +47,7 @@ def without_switches(pdf: Any, columns: Container[str], notes: list[str]) -> Any
             if not (chosen := simultaneous.getPdf(index.getCurrentLabel())):
                 raise InputError(f"{simultaneous.GetName()} has no pdf for the stored state of {index.GetName()}.")
             notes.append(f"The constant category {index.GetName()} chooses the pdf {chosen.GetName()}.")
-            return without_switches(_replaced(pdf, simultaneous, chosen), columns, notes)
+            return without_switches(replaced(pdf, simultaneous, chosen), columns, notes)
     return pdf
 
 
@@ -74,7 +75,7 @@ def within_ranges(pdf: Any, range_names: list[str], keep: list[Any]) -> Any:
         if not kept:
             raise InputError(f"the range {listing(range_names)} holds no channel of {simultaneous.GetName()}.")
         if len(kept) < len(channels):
-            pdf = _replaced(pdf, simultaneous, _simultaneous(f"{simultaneous.GetName()}_in_range", index, kept, keep))
+            pdf = replaced(pdf, simultaneous, simultaneous_of(f"{simultaneous.GetName()}_in_range", index, kept, keep))
     return pdf
 
 
@@ -102,7 +103,7 @@ def as_channel(workspace: Any, pdf: Any, data: Any, keep: list[Any], notes: list
             if other.getPdf(label) and observed(other.getPdf(label)) == observed(pdf)
         }
         if len(own) == 1:
-            pdf = _simultaneous(f"{pdf.GetName()}_in_{name}", spare[name], dict.fromkeys(own, pdf), keep)
+            pdf = simultaneous_of(f"{pdf.GetName()}_in_{name}", spare[name], dict.fromkeys(own, pdf), keep)
         elif indexed:
             raise InputError(
                 f"the dataset {data.GetName()} holds the channels of {indexed[0].GetName()}, and the pdf "

@@ -1,6 +1,6 @@
 """Splitting a pdf and its data into channels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,9 @@ def _conditions(pdf: Any, columns: set[str]) -> set[str]:
     return given - distributed
 
 
-def _walk(pdf: Any, columns: set[str], name: str, states: dict[str, int]) -> Iterator[tuple[str, Any, dict[str, int]]]:
+def walk_channels(
+    pdf: Any, columns: set[str], name: str, states: dict[str, int]
+) -> Iterator[tuple[str, Any, dict[str, int]]]:
     """Descend through RooSimultaneous and through products with constraints, to the channels."""
     main = observed_factors(pdf, columns)
     if len(main) != 1 or not main[0].InheritsFrom("RooSimultaneous"):
@@ -52,7 +54,7 @@ def _walk(pdf: Any, columns: set[str], name: str, states: dict[str, int]) -> Ite
         raise InputError(f"the data lack the category {index.GetName()} of {main[0].GetName()}. Choose with --data.")
     for label, channel, own in channels_of(main[0]):
         if all(states.get(key, state) == state for key, state in own.items()):
-            yield from _walk(channel, columns, f"{name}/{label}" if name else label, states | own)
+            yield from walk_channels(channel, columns, f"{name}/{label}" if name else label, states | own)
 
 
 def observed_in(values: Array, weights: Array, bins: Bins | None, region: Array) -> Array:
@@ -87,13 +89,21 @@ class Splitter:
                 "are not supported: multiply it by a pdf for them, and name that with --pdf."
             )
         forget_stored_range(pdf, fit_range)
-        has_pdf, leaves = self.outside.copy(), variables(pdf)
-        for name, channel, states in _walk(pdf, self._columns, "", {}):
+        self._has_pdf, leaves = self.outside.copy(), variables(pdf)
+        for name, channel, states in walk_channels(pdf, self._columns, "", {}):
             forget_stored_range(channel, fit_range)
-            has_pdf[table.rows(states)] = True
+            self._has_pdf[table.rows(states)] = True
             self._add_channel(name, channel, states, [own for own in range_names if admits(own, states, leaves)])
-        if left_out := table.weights[~has_pdf].sum():
-            notes.append(f"Left out {left_out:g} events in categories that have no pdf or are outside the fit range.")
+
+    def note_unused(self, masked: Iterable[dict[str, int]]) -> None:
+        """Count the events that no channel has. Those in the masked states stay blind."""
+        weights = np.where(self._has_pdf, 0, self._table.weights)
+        for states in masked:
+            weights[self._table.rows(states)] = 0
+        if left_out := weights.sum():
+            self._notes.append(
+                f"Left out {left_out:g} events in categories that have no pdf or are outside the fit range."
+            )
 
     def _observables(self, name: str, pdf: Any) -> dict[str, Any]:
         own = {key: leaf for key, leaf in variables(pdf).items() if key in self._columns}

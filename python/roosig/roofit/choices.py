@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from roosig.basics.errors import InputError, listing, not_found
-from roosig.roofit.session import by_name, components, entries, loops, root, variables
+from roosig.roofit.files import FileContent
+from roosig.roofit.session import by_name, entries, inheriting, loops, root, variables
 
 BACKGROUND_ONLY = re.compile(r"b_?only|bkg|background|null|^b_?model|_b$|h_?0$", re.IGNORECASE)
 SIMULATED = re.compile(r"asimov|toy|pseudo|expected", re.IGNORECASE)
@@ -27,6 +28,19 @@ class Options:
     constraints: tuple[str, ...] = ()
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     fit_range: str | None = None
+    conditional: tuple[str, ...] = ()
+    start: Mapping[str, float] = field(default_factory=dict)
+    fix: tuple[str, ...] = ()
+    fix_groups: tuple[str, ...] = ()
+    free: tuple[str, ...] = ()
+    # The file that ``data`` names, as in ``toys.root:toys/toy_1``; see `roosig.roofit.saved_data.with_data_file`.
+    data_file: FileContent | None = None
+    # For --prefit: makes a dataset from the workspace, the pdf, and the ModelConfig and stored dataset if they exist.
+    stand_in: Callable[[Any, Any, Any, Any], Any] | None = None
+
+
+class NoData(InputError):
+    """The workspace has no dataset, which only --prefit can do without."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +71,9 @@ def datasets(workspace: Any) -> dict[str, Any]:
 def top_pdfs(workspace: Any) -> dict[str, Any]:
     """The pdfs that are part of no other."""
     known = by_name(workspace.allPdfs())
-    inner = {term.GetName() for name, pdf in known.items() for term in components(pdf) if term.GetName() != name}
+    inner = {
+        part.GetName() for name, pdf in known.items() for part in inheriting(pdf, "RooAbsPdf") if part.GetName() != name
+    }
     return {name: pdf for name, pdf in known.items() if name not in inner}
 
 
@@ -143,7 +159,9 @@ def _data(workspace: Any, pdf: Any, options: Options, where: str, notes: list[st
     if options.data:
         return pick("dataset", options.data, known, where)
     if not known:
-        raise InputError(f"{where} holds no dataset. Import the observed data into the workspace.")
+        raise NoData(
+            f"{where} holds no dataset. Import the observed data into it, or use --prefit for expected results."
+        )
     used = variables(pdf).keys()
     overlap = {name: len(used & by_name(data.get()).keys()) for name, data in known.items()}
     left = _narrow(
@@ -166,11 +184,14 @@ def _stored_nulls(workspace: Any) -> dict[str, tuple[str, float]]:
     return found
 
 
-def choose(workspace: Any, options: Options, where: str, notes: list[str]) -> Choice:
-    """Follow the options, then the ModelConfig, then the only choice that makes sense."""
+def choose(workspace: Any, options: Options, where: str, notes: list[str], data: Any = None) -> Choice:
+    """Follow the options, then the ModelConfig, then the only choice that makes sense. ``data`` may be given."""
     config = _config(workspace, options, where, notes)
     pdf = _pdf(workspace, config, options, where, notes)
-    data = _data(workspace, pdf, options, where, notes)
+    if data is None and (options.data or datasets(workspace) or not options.stand_in):
+        data = _data(workspace, pdf, options, where, [] if options.stand_in else notes)
+    if options.stand_in:
+        data = options.stand_in(workspace, pdf, config, data)
 
     def listed(getter: str) -> dict[str, Any]:
         return by_name(getattr(config, getter)()) if config else {}

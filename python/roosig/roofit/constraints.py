@@ -11,7 +11,6 @@ from roosig.roofit.choices import Choice
 from roosig.roofit.session import (
     arg_list,
     by_name,
-    components,
     factors,
     inheriting,
     limits,
@@ -34,7 +33,7 @@ def attached(pdf: Any, columns: set[str]) -> dict[str, Any]:
 
 def detached(workspace: Any, choice: Choice, columns: set[str], notes: list[str]) -> list[Any]:
     """Constraints outside the pdf: the external ones, and those of listed global observables."""
-    inside = [node for pdf in (choice.pdf, *choice.external_constraints) for node in components(pdf)]
+    inside = [node for pdf in (choice.pdf, *choice.external_constraints) for node in inheriting(pdf, "RooAbsPdf")]
     names = {node.GetName() for node in inside}
     used = variables(choice.pdf)
     covered = {name for pdf in choice.external_constraints for name in variables(pdf)} | used.keys()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.roofit.session import arg_list, components, loops, variables
+from roosig.roofit.session import arg_list, class_examples, loops, variables
 
 # These keep a model of their own in a cache, which RooFit's batched back end leaves stale or frees too early.
 CACHED_MORPHING = (
@@ -47,7 +47,7 @@ class Function:
             self._nodes = nodes
             self.loop.use(nodes.ctypes.data, nodes.shape[-1], nodes.ndim == 3)
         if self._to_compile is not None and nodes is not None:
-            if self._can_batch(components(self._to_compile), point, np.empty(nodes.shape[-1])):
+            if self._can_batch(class_examples(self._to_compile), point, np.empty(nodes.shape[-1])):
                 self.loop.compile()
             self._to_compile = None
 

@@ -11,6 +11,10 @@ from typing import Any
 from roosig.basics.errors import InputError
 from roosig.roofit.session import root
 
+# Libraries that are tried, on ROOT's library path, when a file needs classes that ROOT lacks.
+WELL_KNOWN = ("libHiggsAnalysisCombinedLimit",)
+_FOUND: list[str] = []
+
 
 def load_library(name: str) -> str:
     """Load a shared library by path, or by name from ROOT's library path. Return its path."""
@@ -24,12 +28,21 @@ def load_library(name: str) -> str:
     return str(path)
 
 
+def load_well_known() -> bool:
+    """Load Combine's library if it is on the library path. Return whether that has added one."""
+    paths = (root().gSystem.DynamicPathName(name, True) for name in WELL_KNOWN)
+    added = [load_library(str(path)) for path in paths if path and str(path) not in _FOUND]
+    _FOUND.extend(added)
+    return bool(added)
+
+
 def libraries_of(nodes: Iterable[Any], named: list[str]) -> list[str] | None:
     """The libraries outside ROOT that define these objects; None if a class may have no library.
 
     ROOT knows the library of a class only from a rootmap. Without one, those that the user named must do.
     """
     own = Path(str(root().TROOT.GetLibDir())).resolve()
+    named = [*named, *_FOUND]
     paths = list(named)
     for name in sorted({node.ClassName() for node in nodes}):
         libraries = (root().TClass.GetClass(name).GetSharedLibs() or "").split()

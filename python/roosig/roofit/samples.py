@@ -10,7 +10,7 @@ from roosig.basics import inputs
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError
 from roosig.roofit.files import FileContent, keys_of, open_file
-from roosig.roofit.session import owned
+from roosig.roofit.saved_data import read_saved
 from roosig.roofit.structure import Structure
 
 
@@ -43,7 +43,7 @@ class Sample:
         for entry in self.datasets:
             if isinstance(entry, str | os.PathLike):
                 file = open_file(FileContent.read(Path(entry)))
-                found += [structure.read(owned(key.ReadObj())) for _, key in keys_of(file, "RooAbsData")]
+                found += [structure.read(read_saved(key, file, path)) for path, key in keys_of(file, "RooAbsData")]
             elif inputs.is_a(entry, "RooAbsData"):
                 found.append(structure.read(entry))
             else:

@@ -1,5 +1,6 @@
 // ROOT's global state, and thin loops over its files and datasets. NumPy arrays arrive as addresses.
 #include <RooAbsCategoryLValue.h>
+#include <RooBinning.h>
 #include <RooCategory.h>
 #include <RooDataSet.h>
 #include <RooMsgService.h>
@@ -170,6 +171,46 @@ void contents(RooWorkspace &workspace, TObjArray &out)
          handle->ReplaceWS(&workspace);
       out.Add(object);
    }
+}
+
+// The components that derive from a class, and that use one of the variables unless there are none.
+void select(const RooAbsArg &top, const char *base, const RooArgSet &variables, RooArgList &out)
+{
+   RooArgSet nodes;
+   top.branchNodeServerList(&nodes);
+   const TClass *wanted = TClass::GetClass(base, false, true);
+   for (auto *node : nodes)
+      if (wanted && node->InheritsFrom(wanted) && (variables.empty() || node->dependsOn(variables)))
+         out.add(*node);
+}
+
+// One component of each class.
+void examples(const RooAbsArg &top, RooArgList &out)
+{
+   RooArgSet nodes;
+   top.branchNodeServerList(&nodes);
+   TObjArray seen;
+   for (auto *node : nodes)
+      if (seen.IndexOf(node->IsA()) < 0)
+         seen.Add(node->IsA()), out.add(*node);
+}
+
+// Collects the steps that the direct users of a variable declare, and those users that may vary between them.
+void steps(const RooAbsArg &top, RooRealVar &variable, RooBinning &edges, RooArgList &others)
+{
+   RooArgSet nodes, observable(variable);
+   top.branchNodeServerList(&nodes);
+   for (auto *node : nodes)
+      if (auto *server = node->findServer(variable); server && server->isValueServer(*node)) {
+         auto *user = dynamic_cast<RooAbsReal *>(node);
+         auto *found = user ? user->binBoundaries(variable, variable.getMin(), variable.getMax()) : nullptr;
+         if (found)
+            for (double edge : *found)
+               edges.addBoundary(edge);
+         if (!found || !user->isBinnedDistribution(observable))
+            others.add(*node);
+         delete found;
+      }
 }
 
 // Copies the given columns of every entry, and then its weight, into a table.

@@ -36,6 +36,7 @@ def root() -> Any:
     return ROOT
 
 
+@cache
 def loops() -> Any:
     return root().roosig_loops
 
@@ -67,11 +68,17 @@ def _typed(node: Any) -> Any:
     return node
 
 
+@cache
+def _collection(name: str) -> Any:
+    """ROOT's module looks a class up anew each time, which takes longer than most calls."""
+    return getattr(root(), name)
+
+
 def members(collection: Any) -> list[Any]:
     """List a RooFit collection, which may be null. Indexing spares PyROOT compiling iterators."""
     if not collection:
         return []
-    listed = root().RooArgList(collection)
+    listed = _collection("RooArgList")(collection)
     return [_typed(listed.at(index)) for index in range(listed.size())]
 
 
@@ -85,19 +92,19 @@ def by_name(collection: Any) -> dict[str, Any]:
 
 
 def arg_list(things: Iterable[Any]) -> Any:
-    listed = root().RooArgList()
+    listed = _collection("RooArgList")()
     for thing in things:
         listed.add(thing)
     return listed
 
 
 def arg_set(things: Iterable[Any]) -> Any:
-    return root().RooArgSet(arg_list(things))
+    return _collection("RooArgSet")(arg_list(things))
 
 
 def variables(node: Any) -> dict[str, Any]:
     """The real variables and categories on which a function depends."""
-    leaves = root().RooArgSet()
+    leaves = _collection("RooArgSet")()
     node.leafNodeServerList(leaves)
     return {name: leaf for name, leaf in by_name(leaves).items() if leaf.isFundamental() and leaf.isLValue()}
 
@@ -127,9 +134,24 @@ def components(node: Any) -> list[Any]:
     return members(branches)
 
 
-def inheriting(node: Any, base_class: str) -> list[Any]:
-    """The components of a function that are of a class, or derive from it."""
-    return [component for component in components(node) if component.InheritsFrom(base_class)]
+def inheriting(node: Any, base_class: str, using: Iterable[Any] = ()) -> list[Any]:
+    """The components of a function that are of a class, or derive from it; perhaps only those ``using`` a variable."""
+    found = root().RooArgList()
+    loops().select(node, base_class, arg_set(using), found)
+    return members(found)
+
+
+def class_examples(node: Any) -> list[Any]:
+    """One component of each class that a function has. A large graph has thousands of nodes, but few classes."""
+    found = root().RooArgList()
+    loops().examples(node, found)
+    return members(found)
+
+
+def count_components(node: Any) -> int:
+    branches = root().RooArgSet()
+    node.branchNodeServerList(branches)
+    return int(branches.size())
 
 
 def private_copies(things: Iterable[Any]) -> Any:

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.basics.errors import InputError
+from roosig.basics.errors import InputError, listing
+from roosig.roofit.adjustments import adjust
 from roosig.roofit.categories import as_channel, within_ranges, without_switches
 from roosig.roofit.channels import Splitter, observed_in
 from roosig.roofit.choices import Options, choose, pick
+from roosig.roofit.combine import without_masked
 from roosig.roofit.constraints import attached, constraint_terms, detached
 from roosig.roofit.ranges import wanted_ranges
+from roosig.roofit.saved_data import saved_data
 from roosig.roofit.session import by_name, components, inheriting, members, private_copies, variables
 from roosig.roofit.stored_nll import StoredModel
 from roosig.roofit.stored_term import Parameter, StoredTerm
@@ -20,7 +23,10 @@ from roosig.roofit.table import Table
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """``envelopes`` gives the penalty for each state of a floating RooMultiPdf index."""
+    """``envelopes`` gives the penalty for each state of a floating RooMultiPdf index.
+
+    ``masks`` has the values of the variables that switch Combine's channels off.
+    """
 
     label: str
     pdf_name: str
@@ -34,6 +40,7 @@ class Structure:
     owners: list[Any]
     stored: StoredModel
     stored_nulls: dict[str, tuple[str, float]]
+    masks: dict[str, float]
 
     @property
     def channels(self) -> list[StoredTerm]:
@@ -58,28 +65,6 @@ class Structure:
         return found
 
 
-def _apply_options(workspace: Any, nodes: dict[str, Any], options: Options, where: str) -> dict[str, float]:
-    """Set ranges and load the snapshot. Return snapshot values that the ranges would clip."""
-    reals = {name: node for name, node in nodes.items() if node.InheritsFrom("RooRealVar")}
-    for name, (low, high) in options.ranges.items():
-        if not low < high:
-            raise InputError(f"the range of {name} is empty or reversed.")
-        pick("variable", name, reals, where).setRange(low, high)
-    outside = {}
-    if options.snapshot:
-        snapshots = {str(snapshot.GetName()): snapshot for snapshot in workspace.getSnapshots()}
-        for name, stored in by_name(pick("snapshot", options.snapshot, snapshots, where)).items():
-            if name in reals:
-                reals[name].setConstant(stored.isConstant())
-                if reals[name].inRange(stored.getVal(), ""):
-                    reals[name].setVal(stored.getVal())
-                else:
-                    outside[name] = stored.getVal()
-            elif name in nodes and stored.isCategory():
-                nodes[name].setIndex(stored.getCurrentIndex())
-    return outside
-
-
 def multi_pdfs(pdf: Any) -> list[tuple[Any, Any]]:
     """Each RooMultiPdf in a pdf, with its index."""
     found = inheriting(pdf, "RooMultiPdf")
@@ -102,7 +87,8 @@ def _envelopes(pdf: Any) -> dict[str, tuple[int, Array]]:
 
 def read_structure(workspace: Any, options: Options, where: str) -> Structure:
     notes: list[str] = []
-    choice = choose(workspace, options, where, notes)
+    given = saved_data(options.data_file, options.data) if options.data_file else None
+    choice = choose(workspace, options, where, notes, given)
     columns = set(by_name(choice.data.get())) - choice.global_observables
     outside = detached(workspace, choice, columns, notes)
     # Reading moves a dataset's current row, so read a copy.
@@ -110,20 +96,26 @@ def read_structure(workspace: Any, options: Options, where: str) -> Structure:
     # Copies of histogram pdfs point at datasets that the workspace owns.
     owners = [workspace, copies := private_copies([choice.pdf, *outside])]
     nodes = by_name(copies)
-    values = _apply_options(workspace, nodes, options, where)
-    pdf = without_switches(nodes[choice.pdf.GetName()], columns, notes)
+    leaves = {name: leaf for top in (choice.pdf, *outside) for name, leaf in variables(nodes[top.GetName()]).items()}
+    values = adjust(workspace, leaves, choice, options, where, notes)
+    unmasked = without_masked(nodes[choice.pdf.GetName()], columns, owners, notes)
+    if masked_pois := unmasked.idle.keys() & set(choice.pois):
+        raise InputError(f"only masked channels have the POI {listing(sorted(masked_pois))}. See --poi and --set.")
+    pdf = without_switches(unmasked.pdf, columns, notes)
     pdf = as_channel(workspace, pdf, data, owners, notes)
     range_names = wanted_ranges(pdf, options.fit_range, columns)
     pdf = within_ranges(pdf, range_names, owners)
-    nodes |= variables(pdf)
+    leaves |= variables(pdf)
+    nodes |= leaves
 
-    table = Table(data, {name: node for name, node in nodes.items() if node.isFundamental()})
+    table = Table(data, leaves)
     for name in choice.global_observables & table.columns.keys():
         if len(stored := np.unique(table.columns.pop(name))) > 1:
             raise InputError(f"the global observable {name} has several values in the dataset {data.GetName()}.")
         values.update(zip([name], stored, strict=False))
     values |= {leaf.GetName(): leaf.getVal() for leaf in members(data.getGlobalObservables())}
     splitter = Splitter(pdf, table, options.fit_range, range_names, notes)
+    splitter.note_unused(unmasked.states.values())
     channels = splitter.terms
 
     inside = attached(pdf, columns)
@@ -135,7 +127,8 @@ def read_structure(workspace: Any, options: Options, where: str) -> Structure:
         modelled |= {
             name for name in term.parameters if not (nested and name in auxiliary and _only_in(nodes[name], inside))
         }
-    external = [nodes[constraint.GetName()] for constraint in outside]
+    extra = {constraint.GetName(): constraint for constraint in unmasked.constraints}
+    external = [nodes[constraint.GetName()] for constraint in outside] + [extra[n] for n in extra if n not in inside]
     constraints = constraint_terms([*inside.values(), *external], choice, modelled, values, owners, notes)
 
     terms = [*channels, *constraints]
@@ -146,6 +139,9 @@ def read_structure(workspace: Any, options: Options, where: str) -> Structure:
         for name in term.parameters
         if name not in measured and not term.variables[name].isCategory()
     }
+    # These are in no term, but may be set.
+    unused = unmasked.masks | unmasked.idle
+    parameters |= {name: Parameter.of(leaf) for name, leaf in unused.items() if not leaf.isCategory()}
     for name in values.keys() & parameters.keys():
         raise InputError(f"the snapshot puts {name} at {values[name]:g}, outside its range. Widen that with --range.")
     floating = [name for name, parameter in parameters.items() if not parameter.constant]
@@ -171,6 +167,7 @@ def read_structure(workspace: Any, options: Options, where: str) -> Structure:
         owners,
         StoredModel(pdf, external, auxiliary_values, table, splitter.outside),
         choice.stored_nulls,
+        {name: leaf.getVal() for name, leaf in unmasked.masks.items()},
     )
 
 

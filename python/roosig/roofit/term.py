@@ -12,10 +12,9 @@ from roosig.model.parameters import MEMBER, Parameters
 from roosig.roofit.binning import is_poisson_sum
 from roosig.roofit.function import Function
 from roosig.roofit.series import Series
-from roosig.roofit.session import arg_set, components, members, owned, root, variables
+from roosig.roofit.session import arg_set, count_components, inheriting, members, owned, root, variables
 from roosig.roofit.stored_term import StoredTerm
 from roosig.roofit.structure import multi_pdfs
-from roosig.roofit.templates import users
 
 
 def is_bin_sum(term: StoredTerm, integrated: bool) -> bool:
@@ -100,17 +99,16 @@ class RooFitTerm:
     @property
     def is_discrete(self) -> bool:
         spec = self.spec
-        return any(
-            u.InheritsFrom("RooPoisson") for name in spec.observables for u in users(spec.pdf, spec.variables[name])
-        )
+        counts = inheriting(spec.pdf, "RooPoisson")
+        return any(spec.variables[name].isValueServer(count) for name in spec.observables for count in counts)
 
     @property
     def is_stepped(self) -> bool:
         return all(own.steps[1] for own in self._members)
 
-    @property
+    @cached_property
     def functions(self) -> int:
-        return len(components(self.spec.pdf))
+        return count_components(self.spec.pdf)
 
     def one_by_one(self) -> "RooFitTerm":
         return RooFitTerm(self._series, self._parameters, self.name, self.integrated, batched=False)
