@@ -90,7 +90,7 @@ def opened_model(file: str, given: dict[str, Any]) -> Any:
     from roosig.roofit.choices import Options
     from roosig.roofit.sources import open_model
 
-    chosen = Options(**{field.name: given.pop(field.name) for field in fields(Options)})
+    chosen = Options(**{field.name: given.pop(field.name) for field in fields(Options) if field.name in given})
     return open_model(file, chosen, given.pop("load_library"))
 
 
