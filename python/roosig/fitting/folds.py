@@ -149,7 +149,14 @@ class _Curves:
         """
         likelihood, starts = self._likelihood, varied(self._point, np.full(len(values), column), values)
         asimov = np.repeat(likelihood.expected(likelihood.rates(self._point[None])), len(values), axis=0)
-        fits = newton(likelihood, asimov, starts, np.setdiff1d(self._moving, column), likelihood.parameters.scale)
+        others, scale = np.setdiff1d(self._moving, column), likelihood.parameters.scale
+        fits = newton(likelihood, asimov, starts, others, scale)
+        # A fit that starts far off a narrow valley can end early, so each also starts on the valley's tangent.
+        covariance = self._whiten.T @ self._whiten[:, self._moving == column][:, 0]
+        if (variance := covariance[self._moving == column][0]) > 0:
+            steps = np.outer(values - self._point[column], covariance / variance)
+            starts[:, self._moving] = self._point[self._moving] + steps
+            fits.improve(np.arange(len(values)), newton(likelihood, asimov, starts, others, scale))
         if not fits.converged.all():
             return True
         curve = self._coordinates(fits.points)
