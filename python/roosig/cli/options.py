@@ -21,6 +21,10 @@ def _ranges(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> di
     return inputs.ranges(texts)
 
 
+def _start(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, float]:
+    return inputs.values(texts, "--start")
+
+
 def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
@@ -39,7 +43,7 @@ model = _together(
     _name("--workspace", "The workspace, if the file has several."),
     _name("--model-config", "The ModelConfig, if several could be meant."),
     _name("--pdf", "The pdf, in place of the ModelConfig's."),
-    _name("--data", "The observed dataset."),
+    _name("--data", "The observed dataset, or FILE.root:NAME for one in another file, such as Combine's toys/toy_1."),
     _name("--poi", "A parameter of interest. Repeatable.", many="poi"),
     _name("--snapshot", "A snapshot to load first."),
     click.option(
@@ -51,6 +55,13 @@ model = _together(
         "--range", "ranges", metavar="NAME=LO:HI", multiple=True, callback=_ranges, help="A new range for a variable."
     ),
     _name("--fit-range", "Fit only these named ranges (left,right), or 'full'."),
+    _name("--conditional", "An observable that the pdf takes as given. Repeatable.", many="conditional"),
+    _name("--fix", "Hold parameters at their values: names, jes_* or rgx{...}. Repeatable.", many="fix"),
+    _name("--fix-group", "Hold a nuisance group of Combine, or with ^NAME the rest. Repeatable.", many="fix_groups"),
+    _name("--free", "Let constant parameters float; patterns as for --fix. Repeatable.", many="free"),
+    click.option(
+        "--start", metavar="NAME=VALUE", multiple=True, callback=_start, help="Change a stored value. Repeatable."
+    ),
 )
 hypothesis = _together(
     click.option("--set", metavar="NAME=VALUE", multiple=True, help="Fix a parameter. Repeatable."),

@@ -10,6 +10,7 @@ from roosig.model.hypothesis import Hypothesis
 from roosig.model.parameters import MEMBER, Parameters, Poi
 from roosig.model.points import point_text
 from roosig.model.statistic import ProfileRatio, Sides
+from roosig.roofit.combine import changed_masks
 from roosig.roofit.evaluator import RooFitEvaluator
 from roosig.roofit.series import Series, joint_terms, members_of
 from roosig.roofit.sources import Model
@@ -137,6 +138,8 @@ def assemble(model: Model, hypothesis: Hypothesis) -> RooFitEvaluator:
     given = dict(points.columns) | {name: np.full(size, value) for name, value in hypothesis.fixed.items()}
     keys, member, series_names = members_of(model, given, size)
     structures = [model.structure(key) for key in keys]
+    if masks := {name: value for one in structures for name, value in changed_masks(one.masks, given).items()}:
+        return assemble(model.starting_at(masks), hypothesis)
     stored, poi_names = _merged(structures), structures[0].pois
     pois = _pois(model, hypothesis, structures[0], stored)
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from roosig.basics.errors import InputError, listing, not_found
+from roosig.roofit.libraries import load_well_known
 from roosig.roofit.session import entries, loops, owned, root
 
 
@@ -71,9 +72,11 @@ def _check_classes(file: Any, label: str) -> None:
         return bool(known) and bool(known.InheritsFrom("RooAbsArg"))
 
     if missing := sorted(filter(is_roofit, unknown)):
+        if load_well_known():
+            return _check_classes(file, label)
         raise InputError(
             f"{label} needs classes that this ROOT lacks: {listing(missing, 30)}. "
-            "Name the library that defines them with --load-library."
+            "Name the library that defines them with --load-library, or for Combine's classes set up Combine first."
         )
 
 

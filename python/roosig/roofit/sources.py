@@ -13,7 +13,8 @@ from roosig.roofit.choices import Options
 from roosig.roofit.files import FileContent, open_workspace
 from roosig.roofit.libraries import Shipped, libraries_of, load_library
 from roosig.roofit.patterns import Key, is_pattern, matching_files
-from roosig.roofit.session import components, quiet
+from roosig.roofit.saved_data import with_data_file
+from roosig.roofit.session import class_examples, quiet
 from roosig.roofit.structure import Structure, read_structure
 
 
@@ -25,12 +26,23 @@ class Model:
             key: Path(source) if isinstance(source, str | os.PathLike) else source for key, source in sources.items()
         }
         self.series_names = names
-        self.options = options
+        self.options = with_data_file(options)
         # What a result should say if it takes the model's own signal points.
         self.notes: tuple[str, ...] = ()
         self._structures: dict[Key, Structure] = {}
         self.libraries = list(map(load_library, libraries))
         self.paths = [*(source for source in self.sources.values() if isinstance(source, Path)), *self.libraries]
+        if self.options.data_file:
+            self.paths.append(self.options.data_file.label)
+
+    def starting_at(self, values: Mapping[str, float]) -> "Model":
+        """The same model with other stored values, to be read anew."""
+        # Copying in the usual way would pack the model as for a worker.
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, sources=dict(self.sources), _structures={})
+        start = {name: value for name, value in self.options.start.items() if name not in values}
+        other.options = replace(self.options, start=start | dict(values))
+        return other
 
     @property
     def is_series(self) -> bool:
@@ -54,7 +66,7 @@ class Model:
 
     def _own_libraries(self) -> list[str] | None:
         pdfs = (term.pdf for structure in self._structures.values() for term in structure.terms.values())
-        return libraries_of((node for pdf in pdfs for node in components(pdf)), self.libraries)
+        return libraries_of((node for pdf in pdfs for node in class_examples(pdf)), self.libraries)
 
     @property
     def is_portable(self) -> bool:
@@ -160,6 +172,11 @@ def load_model(
     constraints: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[float | None, float | None]] | None = None,
     fit_range: str | Iterable[str] | None = None,
+    conditional: str | Iterable[str] = (),
+    start: inputs.Values = None,
+    fix: str | Iterable[str] = (),
+    fix_groups: str | Iterable[str] = (),
+    free: str | Iterable[str] = (),
 ) -> Model:
     """Make a model, working on a copy of the workspace.
 
@@ -171,7 +188,8 @@ def load_model(
         workspace: The workspace's name, if the file has several.
         model_config: The ModelConfig's name.
         pdf: The pdf's name, in place of the ModelConfig's.
-        data: The observed dataset: its name, or a RooAbsData that need not be in the workspace.
+        data: The observed dataset: its name, a RooAbsData that need not be in the workspace, or
+            ``"FILE.root:NAME"`` for one in another file, such as a toy that Combine has saved.
         poi: The parameters of interest.
         snapshot: The name of a snapshot to load first.
         load_library: The libraries of your own pdf classes.
@@ -179,6 +197,11 @@ def load_model(
         constraints: The names of constraints outside the pdf.
         ranges: New ranges of variables, as ``(low, high)``. An end that is None is open.
         fit_range: The named ranges to fit, or ``"full"``.
+        conditional: Observables that the pdf takes as given, beyond those that the workspace lists.
+        start: Values in the place of the stored ones. A parameter that floats still does.
+        fix: Parameters to hold at their values: names, patterns such as ``"jes_*"``, or ``"rgx{...}"``.
+        fix_groups: Nuisance groups of Combine to hold; ``"^NAME"`` stands for all outside one.
+        free: Constant parameters that are to float, written as for ``fix``.
     """
     is_dataset = inputs.is_a(data, "RooAbsData")
     options = Options(
@@ -192,6 +215,11 @@ def load_model(
         tuple(_name(entry, "constraints") for entry in inputs.several(constraints)),
         inputs.ranges(ranges),
         ",".join(_name(entry, "fit_range") for entry in inputs.several(fit_range)) or None,
+        conditional=_variable_names(conditional, "conditional"),
+        start=inputs.values(start, "--start"),
+        fix=_variable_names(fix, "fix"),
+        fix_groups=tuple(_name(entry, "fix_groups") for entry in inputs.several(fix_groups)),
+        free=_variable_names(free, "free"),
     )
     libraries = [str(inputs.path_of(entry, "load_library")) for entry in inputs.several(load_library)]
     model = open_model(source, options, libraries)
