@@ -7,7 +7,7 @@ import numpy as np
 from roosig.basics.arrays import Array, distinct_edges
 from roosig.basics.errors import InputError
 from roosig.roofit.session import limits
-from roosig.roofit.templates import steps_of
+from roosig.roofit.templates import steps_of, stored_edges
 
 # An unweighted event can sit on a bin centre by chance; this many cannot.
 ENOUGH_AT_CENTRES = 20
@@ -17,12 +17,6 @@ ON_THE_SPOT = 1e-3
 MOST_BINS_FOR_EACH_VALUE = 20
 
 
-def _stored_edges(variable: Any) -> Array:
-    binning = variable.getBinning()
-    count = binning.numBins()
-    return np.array([*(binning.binLow(index) for index in range(count)), binning.binHigh(max(count - 1, 0))])
-
-
 def _within(edges: Array, variable: Any) -> Array:
     """The edges of those bins whose centres lie in the variable's range."""
     (low, high), centres = limits(variable), (edges[1:] + edges[:-1]) / 2
@@ -30,7 +24,7 @@ def _within(edges: Array, variable: Any) -> Array:
 
 
 def _histogram_edges(name: str, column: Any, variable: Any) -> Array:
-    edges = _within(_stored_edges(column), variable)
+    edges = _within(stored_edges(column), variable)
     (low, high), slack = limits(variable), ON_THE_SPOT * np.diff(edges).min(initial=np.inf)
     if len(edges) < 2 or low > edges[0] + slack or high < edges[-1] - slack:
         raise _cuts_bins(name, variable)
@@ -77,7 +71,7 @@ def _row_edges(variable: Any, column: Any, values: Array, steps: Array | None, w
     if len(chained) > 2 and np.allclose(np.diff(chained), chained[1] - chained[0]):
         # Such rows can also lie on some centres of a finer binning.
         candidates.insert(0, chained)
-    candidates += [_within(_stored_edges(column), variable), _stored_edges(variable)]
+    candidates += [_within(stored_edges(column), variable), stored_edges(variable)]
     if weighted:
         candidates += [chained, _even_edges(variable, values)]
     return next((edges for edges in candidates if _on_centres(edges, variable, values)), None)

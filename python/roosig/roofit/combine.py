@@ -4,7 +4,7 @@ Its RooSimultaneousOpt has channel masks and further constraints, which only Com
 becomes a plain RooSimultaneous with external constraints, so that RooFit and roosig both see the whole model.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,10 @@ from roosig.roofit.adjustments import matching
 from roosig.roofit.categories import replaced, simultaneous_of
 from roosig.roofit.channels import observed_factors
 from roosig.roofit.constraints import attached
-from roosig.roofit.session import inheriting, members, variables
+from roosig.roofit.session import inheriting, limits, members, variables
+
+# A two-sided Gaussian has nothing left beyond so many of its widths.
+BIFURCATED_REACH = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +93,31 @@ def without_masked(pdf: Any, columns: set[str], keep: list[Any], notes: list[str
         leaf.setConstant(True)
     plain = simultaneous_of(simultaneous.GetName(), index, kept, keep)
     return Unmasked(replaced(pdf, simultaneous, plain), constraints, switches, states, idle)
+
+
+def is_from_combine(workspace: Any) -> bool:
+    """text2workspace.py keeps a set of the POIs, and marks each."""
+    return any(poi.getAttribute("group_POI") for poi in members(workspace.set("POI")))
+
+
+def open_ranges(constraints: Iterable[Any], global_observables: Container[str]) -> None:
+    """Widen the ranges of global observables, so that normalising over them leaves a constraint as Combine has it.
+
+    Combine copies those ranges from the parameters, and never normalises a constraint.
+    """
+    for pdf in constraints:
+        leaves = variables(pdf)
+        for leaf in (leaf for name, leaf in leaves.items() if name in global_observables):
+            low, high = limits(leaf)
+            if pdf.InheritsFrom("RooGaussian"):
+                leaf.setRange(-np.inf, np.inf)
+            elif pdf.InheritsFrom("RooPoisson"):
+                leaf.setRange(0.0, np.inf)
+            elif pdf.InheritsFrom("RooBifurGauss"):
+                reach = BIFURCATED_REACH * max(pdf.getSigmaL().getVal(), pdf.getSigmaR().getVal())
+                leaf.setRange(low - reach, high + reach)
+            elif pdf.InheritsFrom("RooGenericPdf"):
+                leaf.setRange(2 * low - high, 2 * high - low)
 
 
 def changed_masks(stored: Mapping[str, float], given: Mapping[str, Array]) -> dict[str, float]:

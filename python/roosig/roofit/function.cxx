@@ -38,7 +38,9 @@ struct Function {
         places((const long *)columns), current(new double[3 * pars.size()]), low(current + pars.size()),
         high(low + pars.size()), count(pars.size()), normalise(norm)
    {
-      RooArgSet leaves;
+      RooArgSet leaves, branches;
+      copy->branchNodeServerList(&branches);
+      reconnect(branches);
       copy->leafNodeServerList(&leaves);
       for (int k = 0, n = obs.size(); k < n; ++k)
          observables.add(*leaves.find(obs[k]));

@@ -135,6 +135,21 @@ void own_ranges(const RooAbsCollection &copies)
       }
 }
 
+// A copy of Combine's CMSHistSum keeps pointers to the arguments that it was made with, and so follows the original.
+// Once a copied graph is connected, a copy of that copy is right, and takes its place.
+void reconnect(const RooAbsCollection &copies)
+{
+   const TClass *affected = TClass::GetClass("CMSHistSum", false, true);
+   for (auto *stale : copies)
+      if (affected && stale->InheritsFrom(affected)) {
+         auto *fresh = static_cast<RooAbsArg *>(stale->Clone());
+         for (auto *client : copies)
+            if (client->findServer(*stale) == stale)
+               client->redirectServers(RooArgSet(*fresh));
+         stale->addOwnedComponents(RooArgSet(*fresh));
+      }
+}
+
 // A ModelConfig finds its workspace by an ID in a table that all reads of a file share.
 // This read takes a new ID, and leaves the old one with any copy that the caller has.
 RooWorkspace *read_workspace(TKey &key)

@@ -159,4 +159,5 @@ def private_copies(things: Iterable[Any]) -> Any:
     copies = root().RooArgSet()
     arg_set(things).snapshot(copies, True)
     loops().own_ranges(copies)
+    loops().reconnect(copies)
     return copies

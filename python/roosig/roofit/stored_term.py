@@ -60,7 +60,8 @@ class StoredTerm(TermSpec):
     @cached_property
     def steps(self) -> tuple[tuple[Array, ...], bool]:
         """The pdf's known steps along each observable, and whether it is constant between them."""
-        edges, is_flat = zip(*(steps_of(self.pdf, self.variables[name]) for name in self.observables), strict=True)
+        axes = zip(self.observables, self.bins.edges if self.bins else [None] * len(self.observables), strict=True)
+        edges, is_flat = zip(*(steps_of(self.pdf, self.variables[name], own) for name, own in axes), strict=True)
         return edges, all(is_flat)
 
     @cached_property

@@ -11,7 +11,7 @@ from roosig.roofit.adjustments import adjust
 from roosig.roofit.categories import as_channel, within_ranges, without_switches
 from roosig.roofit.channels import Splitter, observed_in
 from roosig.roofit.choices import Options, choose, pick
-from roosig.roofit.combine import without_masked
+from roosig.roofit.combine import is_from_combine, open_ranges, without_masked
 from roosig.roofit.constraints import attached, constraint_terms, detached
 from roosig.roofit.ranges import wanted_ranges
 from roosig.roofit.saved_data import saved_data
@@ -129,6 +129,8 @@ def read_structure(workspace: Any, options: Options, where: str) -> Structure:
         }
     extra = {constraint.GetName(): constraint for constraint in unmasked.constraints}
     external = [nodes[constraint.GetName()] for constraint in outside] + [extra[n] for n in extra if n not in inside]
+    if is_from_combine(workspace):
+        open_ranges([*inside.values(), *external], choice.global_observables - options.ranges.keys())
     constraints = constraint_terms([*inside.values(), *external], choice, modelled, values, owners, notes)
 
     terms = [*channels, *constraints]
