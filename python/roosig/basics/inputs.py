@@ -128,10 +128,15 @@ def values(given: Values, what: str) -> dict[str, float]:
     >>> values("mu=5, m1,m2=125", "--set")
     {'mu': 5.0, 'm1,m2': 125.0}
     """
+    return {name: number(value, f"{what} {name}") for name, value in assigned(given, what).items()}
+
+
+def assigned(given: Values, what: str) -> dict[str, Any]:
+    """The same, but the values stay as they are."""
     entries: Any = given
     if not hasattr(given, "items"):
         entries = [piece for entry in several(given) for piece in _assignments(entry)]
-    return {name: number(value, f"{what} {name}") for name, value in by_name(entries, what).items()}
+    return by_name(entries, what)
 
 
 def _assignments(entry: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from roosig.basics.arrays import Array, chunks, distinct_rows
 from roosig.fitting.folds import Folds, rival_starts
 from roosig.fitting.minuit import MinuitFits
 from roosig.fitting.newton import Fits, newton
+from roosig.fitting.quasi_newton import QuasiNewtonFits
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood
 
@@ -47,8 +48,9 @@ class Fitter:
     restarts: tuple[Array, ...] = ()
 
     @cached_property
-    def minuit(self) -> MinuitFits:
-        return MinuitFits(self.likelihood)
+    def minuit(self) -> MinuitFits | QuasiNewtonFits:
+        """The second minimiser."""
+        return (QuasiNewtonFits if self.likelihood.is_tabulated else MinuitFits)(self.likelihood)
 
     @property
     def is_on_nodes(self) -> bool:
@@ -69,7 +71,7 @@ class Fitter:
     def of(self, likelihood: Likelihood) -> "Fitter":
         """The same for another likelihood, on the events if its nodes cannot stand in for them."""
         other = self if likelihood is self.likelihood else replace(self, likelihood=likelihood)
-        return other.on_events() if likelihood.inexact_terms else other
+        return other.on_events() if likelihood.inexact_terms or likelihood.inexact_quantiles else other
 
     def fit(
         self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
@@ -128,7 +130,7 @@ class Fitter:
         self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
     ) -> Fits:
         """One minimum in the continuous parameters, on the nodes or on the events."""
-        if self.is_on_nodes or not self.likelihood.event_terms:
+        if self.is_on_nodes or not (self.likelihood.event_terms or self.likelihood.inexact_quantiles):
             weights = batch.weights[datasets]
             start = start if spare is None else _better(self.likelihood, weights, start, spare)
             if self.likelihood.event_terms:

@@ -5,10 +5,12 @@ estimated distance to the minimum (EDM). A line search shortens the step until t
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from roosig.basics.arrays import Array, Rows, chunks
+from roosig.fitting.low_rank import LowRank, suits_low_rank
 from roosig.fitting.quadratic import Quadratic, learn_curvature
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Likelihood
@@ -74,7 +76,10 @@ def newton(
     """
     scale = np.broadcast_to(scale, (len(start), len(likelihood.parameters.free)))
     separable = likelihood.per_bin.separable[np.isin(likelihood.per_bin.separable, moving)]
-    derivatives = Derivatives(likelihood, np.r_[moving[~np.isin(moving, separable)], separable], len(separable))
+    if suits_low_rank(derivatives := Derivatives(likelihood, moving)):
+        separable = separable[:0]
+    elif len(separable):
+        derivatives = Derivatives(likelihood, np.r_[moving[~np.isin(moving, separable)], separable], len(separable))
     fits = _descend_in_chunks(derivatives, weights, start, scale, patient)
     if len(separable) and len(rows := np.flatnonzero(~fits.converged & (patient | ~fits.blocked))):
         # Profiling ignores a bound that a step runs into.
@@ -86,42 +91,64 @@ def newton(
 def _descend_in_chunks(derivatives: Derivatives, weights: Array, start: Array, scale: Array, patient: bool) -> Fits:
     fits, terms = Fits.unfitted(start), derivatives.likelihood.terms
     largest = max((own.term.size * len(own.places) for own in derivatives.terms), default=0)
-    elements = largest + len(derivatives.moving) * derivatives.wide
+    is_low_rank = suits_low_rank(derivatives) and derivatives.wide == len(derivatives.moving)
+    elements = largest + len(derivatives.moving) * (1 if is_low_rank else derivatives.wide)
+    steps = _LowRankSteps if is_low_rank else _DenseSteps
     for rows in chunks(len(start), elements, CHUNK + CHUNK_PER_TERM * len(terms)):
-        fits[rows] = _Descent(derivatives, weights[rows], start[rows].copy(), scale[rows]).run(patient)
+        fits[rows] = _Descent(derivatives, weights[rows], start[rows].copy(), scale[rows]).run(
+            steps(rows.stop - rows.start, derivatives.wide, patient), patient
+        )
     return fits
 
 
-class _Curvature:
-    """The Hessian ``[dataset, parameter, parameter]`` of each fit, corrected by what its last step has shown."""
+class _DenseSteps:
+    """Steps by each fit's Hessian ``[dataset, parameter, parameter]``, corrected by what its last step has shown."""
 
-    def __init__(self, datasets: int, parameters: int) -> None:
+    expand = staticmethod(Quadratic.at)
+
+    def __init__(self, datasets: int, parameters: int, patient: bool) -> None:
         self._step, self._gradient, self._predicted_change = np.zeros((3, datasets, parameters))
-        self._learned = np.empty((datasets, parameters, parameters))
+        self._learned, self._patient = np.empty((datasets, parameters, parameters)), patient
+        self._uncorrected = self._learned
 
-    def hessians(self, rows: Array, model: Quadratic, iteration: int, patient: bool) -> tuple[Array, Array]:
-        """Return the Hessian before and after the BFGS update."""
-        before = model.hessian
-        if iteration > FRESH_STEPS and iteration % REFRESH_EVERY and not patient:
+    def step(self, rows: Array, model: Quadratic, iteration: int, below: Array, above: Array) -> tuple[Array, Array]:
+        """Return the step and the EDM, after a BFGS update of the Hessian."""
+        hessian = model.hessian
+        if iteration > FRESH_STEPS and iteration % REFRESH_EVERY and not self._patient:
             # The squared slopes have proved a poor guide here, so keep what the steps have taught.
-            before = self._learned[rows]
-            self._predict(rows, before)
-        after = before
+            hessian = self._learned[rows]
+            self._predict(rows, hessian)
+        self._uncorrected = hessian
         if iteration > 1:
             change = model.profiled - self._gradient[rows]
-            after = learn_curvature(before, self._step[rows], change, self._predicted_change[rows])
+            hessian = learn_curvature(hessian, self._step[rows], change, self._predicted_change[rows])
         if iteration >= FRESH_STEPS:
-            self._learned[rows] = after
-        return before, after
+            self._learned[rows] = hessian
+        return model.step(hessian, below, above)
 
-    def record(self, rows: Array, step: Array, gradient: Array, hessian: Array) -> None:
+    def record(self, rows: Array, step: Array, model: Quadratic) -> None:
         """Keep the step that was taken, and the gradient at its start."""
-        self._step[rows], self._gradient[rows] = step, gradient
-        self._predict(rows, hessian)
+        self._step[rows], self._gradient[rows] = step[:, : self._step.shape[1]], model.profiled
+        self._predict(rows, self._uncorrected)
 
     def _predict(self, rows: Array, hessian: Array) -> None:
         """The change of the gradient over the last step, Δg = H s."""
         self._predicted_change[rows] = (hessian @ self._step[rows, :, None])[..., 0]
+
+
+class _LowRankSteps:
+    """The same in the space of the bins."""
+
+    expand = staticmethod(LowRank.at)
+
+    def __init__(self, datasets: int, parameters: int, patient: bool) -> None:
+        pass
+
+    def step(self, rows: Array, model: LowRank, iteration: int, below: Array, above: Array) -> tuple[Array, Array]:
+        return model.step(below, above)
+
+    def record(self, rows: Array, step: Array, model: LowRank) -> None:
+        pass
 
 
 class _Descent:
@@ -137,37 +164,35 @@ class _Descent:
         self.converged = np.isfinite(self.nll) & (not len(moving))
         self.collisions = np.zeros(len(points), int)
 
-    def run(self, patient: bool) -> Fits:
-        moving, wide = self.moving, self.derivatives.wide
-        curvature = _Curvature(len(self.points), wide)
+    def run(self, steps: Any, patient: bool) -> Fits:
+        """``steps`` are `_DenseSteps` or `_LowRankSteps`."""
+        moving = self.moving
         rows = np.flatnonzero(np.isfinite(self.nll) & ~self.converged)
         for iteration in range(MAX_STEPS):
             if not len(rows):
                 break
-            rows, model = self._expand(rows)
-            uncorrected, hessian = curvature.hessians(rows, model, iteration, patient)
+            model = steps.expand(
+                self.derivatives, self.weights[rows], self.points[rows], self.rates[rows], self.scale[rows]
+            )
+            if not (sound := model.is_finite).all():
+                rows, model = rows[sound], model[sound]
             here = self.points[rows][:, moving]
             try:
-                step, promised = model.step(hessian, self.lower - here, self.upper - here)
+                step, promised = steps.step(rows, model, iteration, self.lower - here, self.upper - here)
             except np.linalg.LinAlgError:
                 break
             longest = np.abs(step / self.scale[rows][:, moving]).max(axis=1, initial=0, keepdims=True)
             step /= np.maximum(longest / (LONGEST_STEP * GROWTH**iteration), 1)
             self.converged[rows] = np.abs(promised) < SETTLED
-            moved = self._line_search(rows, here, step, (model.gradient * step).sum(axis=1), promised)
+            # Beyond a kink, the NLL falls less than its gradient says.
+            slope = np.maximum((model.gradient * step).sum(axis=1), -2 * np.abs(promised))
+            moved = self._line_search(rows, here, step, slope, promised)
             # Where no step lowers the NLL, rounding hides the little that is left, or one parameter sits on a kink.
             is_hidden, on_kink = np.abs(promised) < NEARLY * HIDDEN_SHARE, (len(moving) == 1) & (promised > 0)
             self.converged[rows] |= ~moved & (is_hidden | on_kink)
-            curvature.record(rows, (self.points[rows][:, moving] - here)[:, :wide], model.profiled, uncorrected)
+            steps.record(rows, self.points[rows][:, moving] - here, model)
             rows = rows[moved & ~self.converged[rows] & (patient | (self.collisions[rows] < MAX_COLLISIONS))]
         return Fits(self.points, self.nll, self.converged, self.collisions > 0)
-
-    def _expand(self, rows: Array) -> tuple[Array, Quadratic]:
-        """Return the rows whose NLL has a finite expansion, NLL + gᵀs + sᵀHs / 2, and that expansion."""
-        weights, points = self.weights[rows], self.points[rows]
-        model = Quadratic.at(self.derivatives, weights, points, self.rates[rows], self.scale[rows])
-        sound = np.isfinite(model.gradient.sum(axis=1) + model.hessian.sum(axis=(1, 2)))
-        return (rows, model) if sound.all() else (rows[sound], model[sound])
 
     def _line_search(self, rows: Array, here: Array, step: Array, slope: Array, promised: Array) -> Array:
         """Move to ``here + length * step``, with the first length at which the NLL falls enough. Return which moved.

@@ -1,6 +1,8 @@
 """The NLL about a point as a quadratic form, and the bounded step to its minimum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -56,12 +58,42 @@ class Quadratic(Rows):
         profiled = gradient[:, :wide] - (pull[:, None] @ response)[:, 0]
         return cls(gradient, profiled, hessian - cross.transpose(0, 2, 1) @ response, -pull * inverse, response)
 
+    @property
+    def is_finite(self) -> Array:
+        return np.asarray(np.isfinite(self.gradient.sum(axis=1) + self.hessian.sum(axis=(1, 2))))
+
     def step(self, hessian: Array, below: Array, above: Array) -> tuple[Array, Array]:
         """The step within ``[below, above]``, and the fall of the NLL that is still to be had."""
         wide = hessian.shape[1]
-        step, promised = _bounded_step(self.profiled, hessian, below[:, :wide], above[:, :wide])
+        step, promised = bounded_step(
+            self.profiled, partial(_solve, hessian, self.profiled), below[:, :wide], above[:, :wide]
+        )
         rest = np.clip(self.drift - (self.response @ step[..., None])[..., 0], below[:, wide:], above[:, wide:])
         return np.c_[step, rest], promised - (self.gradient[:, wide:] * self.drift).sum(axis=1) / 2
+
+
+def sum_constraints(derivatives: Derivatives, weights: Array, points: Array, rates: Rates) -> tuple[Array, Array]:
+    """The gradient and the Hessian's diagonal from the simple constraints, as ``[dataset, parameter]``."""
+    gradient, diagonal = np.zeros((2, len(points), len(derivatives.moving)))
+    for own in derivatives.constraints:
+        term, observed, (log_rates, total) = own.term, weights[:, own.rows], own.term.slopes(points)
+        curvature = term.curvature(observed, rates.nodes[:, own.rows])
+        gradient[:, own.places] += own.by_parameter(total) - own.by_parameter(log_rates * observed)
+        diagonal[:, own.places] += own.by_parameter(term.fluctuating(log_rates) ** 2 * curvature)
+    return gradient, diagonal
+
+
+def gradient_of(derivatives: Derivatives, weights: Array, points: Array, rates: Rates, scale: Array) -> Array:
+    """The gradient alone, as ``[dataset, parameter]``, where no parameter is narrow."""
+    gradient = sum_constraints(derivatives, weights, points, rates)[0]
+    for own in derivatives.slopes(points, rates, scale):
+        gradient[:, own.steps.places] += own.total - np.einsum("ipk,ik->ip", own.log_rates, weights[:, own.steps.rows])
+    return gradient
+
+
+def with_bend(diagonal: Array, bend: Array) -> Array:
+    """Add the rates' own second derivatives to the constraints' curvature, but keep that positive."""
+    return np.asarray(np.maximum(diagonal + bend, LEAST_CURVATURE * diagonal))
 
 
 def _sum_terms(
@@ -69,21 +101,24 @@ def _sum_terms(
 ) -> tuple[Array, ...]:
     """The gradient, the Hessian's diagonal, and its columns for the parameters that are not separable."""
     # With the datasets last, a term's entries are added in long runs.
-    gradient, diagonal = np.zeros((2, len(derivatives.moving), len(points)))
+    gradient, constrained = (own.T.copy() for own in sum_constraints(derivatives, weights, points, rates))
+    diagonal, bend = np.zeros((2, len(derivatives.moving), len(points)))
     cross = np.zeros((len(derivatives.moving), derivatives.wide, len(points)))
-    for own in derivatives.slopes(points, rates, scale):
+    for own in derivatives.slopes(points, rates, scale, weights):
         term, places, narrow, nodes = own.steps.term, own.steps.places, own.steps.narrow_places, own.steps.narrow_nodes
         observed, slopes = weights[:, own.steps.rows], term.fluctuating(own.log_rates)
         curvature = term.curvature(observed, rates.nodes[:, own.steps.rows])
         weighted = slopes * curvature[:, None]
         gradient[places] += (own.total[:, : len(places)] - np.einsum("ipk,ik->ip", own.log_rates, observed)).T
         diagonal[places] += np.einsum("ipk,ipk->pi", weighted, slopes)
+        bend[places] += np.transpose(own.bend)
         if len(places) > 1:
             cross[places[:, None], places] += (weighted @ slopes.transpose(0, 2, 1)).transpose(1, 2, 0)
         if len(narrow):
             gradient[narrow] += (own.total[:, len(places) :] - own.narrow * observed[:, nodes]).T
             diagonal[narrow] += (own.narrow**2 * curvature[:, nodes]).T
             cross[narrow[:, None], places] += (weighted[..., nodes] * own.narrow[:, None]).T
+    diagonal += with_bend(constrained, bend)
     return gradient.T, diagonal.T, np.ascontiguousarray(cross.transpose(2, 0, 1))
 
 
@@ -111,11 +146,16 @@ def learn_curvature(hessian: Array, step: Array, gradient_change: Array, predict
     return np.asarray(hessian + np.where(np.isfinite(update).all(axis=(1, 2), keepdims=True), update, 0))
 
 
-def _solve(hessian: Array, gradient: Array, held: Array) -> Array:
-    """The Newton step -H⁻¹g, with the held parameters fixed."""
+def _solve(
+    hessian: Array, gradient: Array, rows: Array | slice, step: Array | None, held: Array
+) -> tuple[Array, Array]:
+    hessian, gradient = hessian[rows], gradient[rows]
+    if step is not None:
+        gradient = gradient + (hessian @ step[..., None])[..., 0]
     if held.any():
         hessian = np.where(held[:, :, None] | held[:, None], np.eye(held.shape[1]), hessian)
-    return np.asarray(-np.linalg.solve(hessian, np.where(held, 0, gradient)[..., None])[..., 0])
+    way = -np.linalg.solve(hessian, np.where(held, 0, gradient)[..., None])[..., 0]
+    return way, -(gradient * way).sum(axis=1) / 2
 
 
 def _held(gradient: Array, below: Array, above: Array) -> Array:
@@ -123,11 +163,19 @@ def _held(gradient: Array, below: Array, above: Array) -> Array:
     return np.asarray(((below >= 0) & (gradient > 0)) | ((above <= 0) & (gradient < 0)))
 
 
-def _bounded_step(gradient: Array, hessian: Array, below: Array, above: Array) -> tuple[Array, Array]:
-    """Return an active-set step within ``[below, above]``, and the fall of the NLL if it met no further bound."""
+def bounded_step(
+    gradient: Array,
+    solve: Callable[[Array | slice, Array | None, Array], tuple[Array, Array]],
+    below: Array,
+    above: Array,
+) -> tuple[Array, Array]:
+    """Return an active-set step within ``[below, above]``, and the fall of the NLL if it met no further bound.
+
+    ``solve(rows, step, held)`` gives the Newton step -H⁻¹(g + H step) of some rows, with the held parameters fixed,
+    and the fall on it.
+    """
     held = _held(gradient, below, above)
-    direction = _solve(hessian, gradient, held)
-    promised = -(gradient * direction).sum(axis=1) / 2
+    direction, promised = solve(slice(None), None, held)
     step, rows = np.zeros_like(gradient), np.arange(len(gradient))
     for _ in range(MOST_BOUNDS):
         # Go as far as the first bound, hold that parameter there, and solve for the rest.
@@ -140,5 +188,5 @@ def _bounded_step(gradient: Array, hessian: Array, below: Array, above: Array) -
         rows = rows[stopped.any(axis=1)]
         if not len(rows):
             break
-        direction = _solve(hessian[rows], gradient[rows] + (hessian[rows] @ step[rows, :, None])[..., 0], held[rows])
+        direction = solve(rows, step[rows], held[rows])[0]
     return step, promised

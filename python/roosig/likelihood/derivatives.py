@@ -10,7 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roosig.basics.arrays import Array
+from roosig.likelihood.constraints import Constraints
 from roosig.likelihood.likelihood import Likelihood, PerBin, Rates
+from roosig.likelihood.stack_slopes import StackSteps
+from roosig.likelihood.stacks import Kinks
+from roosig.likelihood.tabulated import TemplateTerms
 
 # The step of a numerical derivative, in standard deviations of the parameter.
 STEP = 1e-5
@@ -52,7 +56,7 @@ class TermSteps:
         self.evaluation = _share_evaluations(self.columns, lone)
         self.is_narrow = place[self.columns[self.lone]] >= wide
         self.places, self.narrow_places = np.split(place[self.columns], [len(self.own) - self.is_narrow.sum()])
-        self.narrow_nodes = self.nodes[self.is_narrow]
+        self.narrow_nodes, self.may_be_lone = self.nodes[self.is_narrow], True
 
     def _differences(self, points: Array, rates: Array, total: Array, steps: Array) -> tuple[Array, Array, Array]:
         """Forward differences of the rate r_k at each node and of the total T, for a step h_j in each parameter θ_j.
@@ -136,12 +140,34 @@ class Slopes:
         log_rates: ∂ ln r / ∂θ, as ``[point, wide parameter, node]``.
         narrow: The same for each narrow parameter at its own node, as ``[point, narrow parameter]``.
         total: ∂T / ∂θ, as ``[point, parameter]``, the wide parameters first.
+        bend: What the rates' second derivatives add to the diagonal of the Hessian, as ``[point, wide parameter]``,
+            where those are known.
+        kinks: Those of the NLL that are nearest, where they are known.
     """
 
-    steps: TermSteps
+    steps: TermSteps | StackSteps
     log_rates: Array
     narrow: Array
     total: Array
+    bend: Array | float = 0.0
+    kinks: Kinks | None = None
+
+
+class ConstraintSteps:
+    """Which of some `Constraints` are on moving parameters, and their ``places`` among those."""
+
+    def __init__(self, term: Constraints, rows: Array | slice, place: Array) -> None:
+        self.term, self.rows, self._own = term, rows, np.flatnonzero(place[term.parameters] >= 0)
+        self.places = place[term.parameters[self._own]]
+
+    def by_parameter(self, values: Array) -> Array:
+        """Sum ``values[point, node]`` for each of those. With a value for each term, just pick them."""
+        step = values.shape[1] // len(self.term.terms)
+        return np.asarray(sum(values[:, step * self._own + node] for node in range(step)))
+
+    def nodes(self, size: int) -> Array:
+        """Return ``[parameter, its node]``, among the ``size`` nodes of the likelihood."""
+        return np.asarray(np.arange(size)[self.rows].reshape(len(self.term.terms), -1)[self._own])
 
 
 def _share_evaluations(columns: Array, lone: Mapping[int, int]) -> Array:
@@ -165,24 +191,37 @@ class Derivatives:
         self._step = STEP * np.clip(np.sqrt(likelihood.events / MANY_EVENTS), 1, LONGEST_STEP / STEP)
         place = np.full(len(likelihood.parameters.names), -1)
         place[moving] = np.arange(len(moving))
-        self.terms = [
-            TermSteps(likelihood, index, place, self.wide)
-            for index, term in enumerate(likelihood.terms)
-            if place[term.evaluator.columns].max(initial=-1) >= 0
-        ]
+        self.terms: list[TermSteps | StackSteps] = []
+        self.constraints: list[ConstraintSteps] = []
+        for group in likelihood.groups:
+            term, first = group.term, int(np.min(group.places))
+            if place[term.evaluator.columns if isinstance(group.places, int) else term.columns].max(initial=-1) < 0:
+                continue
+            if isinstance(term, Constraints):
+                self.constraints.append(ConstraintSteps(term, group.rows, place))
+            elif isinstance(term, TemplateTerms):
+                self.terms.append(StackSteps(term, first, group.rows, place, self.wide))
+            else:
+                self.terms.append(TermSteps(likelihood, first, place, self.wide))
 
-    def slopes(self, points: Array, rates: Rates, scale: Array) -> Iterator[Slopes]:
-        """Yield the slopes of each term that has a moving parameter.
+    def slopes(self, points: Array, rates: Rates, scale: Array, weights: Array | None = None) -> Iterator[Slopes]:
+        """Yield the slopes of each term that has a moving parameter, but for the ``constraints``.
 
         Args:
             points: ``[point, column]``.
             rates: Those at the points.
             scale: About one standard deviation of each free column.
+            weights: ``[point, node]``, the data, if `Slopes.bend` is wanted.
         """
         parameters = self.likelihood.parameters
         passes_bound = points[:, parameters.free] + self._step * scale > parameters.upper
         steps = np.where(passes_bound, -self._step, self._step) * scale
-        return (term.slopes(points, rates, steps) for term in self.terms)
+        for own in self.terms:
+            if isinstance(own, TermSteps):
+                yield own.slopes(points, rates, steps)
+            else:
+                data = None if weights is None else weights[:, own.rows]
+                yield Slopes(own, *own.exact(points, rates.nodes[:, own.rows], data))
 
     def jacobian(self, points: Array, rates: Rates) -> tuple[Array, Array]:
         """Return ∂ ln r / ∂θ as ``[point, parameter, node]``, and the Asimov score as ``[point, parameter]``.
@@ -193,8 +232,15 @@ class Derivatives:
         score = np.zeros(slopes.shape[:2])
         for own in self.slopes(points, rates, self.likelihood.parameters.scale):
             term, rows, places = own.steps.term, own.steps.rows, own.steps.places
-            slopes[:, places, rows] = term.fluctuating(own.log_rates)
+            slopes[:, places if isinstance(rows, slice) else places[:, None], rows] = term.fluctuating(own.log_rates)
             score[:, places] += np.einsum("ipk,ik->ip", own.log_rates, term.expected(rates.nodes[:, rows])) - own.total
+        for simple in self.constraints:
+            (log_rates, total), nodes = simple.term.slopes(points), simple.nodes(self.likelihood.size)
+            every = np.zeros((len(points), self.likelihood.size))
+            every[:, simple.rows] = simple.term.fluctuating(log_rates)
+            slopes[:, simple.places[:, None], nodes] = every[:, nodes]
+            expected = simple.term.expected(rates.nodes[:, simple.rows])
+            score[:, simple.places] += simple.by_parameter(expected * log_rates) - simple.by_parameter(total)
         return np.nan_to_num(slopes, copy=False), np.nan_to_num(score)
 
 
@@ -207,7 +253,7 @@ def find_per_bin(likelihood: Likelihood, probes: Array) -> PerBin:
     for own in derivatives.slopes(probes, likelihood.rates(probes), likelihood.parameters.scale):
         columns, touched, lone = own.steps.columns, np.any(own.log_rates != 0, axis=0), {}
         if own.steps.term.evaluator.is_sum:
-            single = touched.sum(axis=1) == 1
+            single = (touched.sum(axis=1) == 1) & own.steps.may_be_lone
             lone = found[own.steps.index] = dict(zip(columns[single], touched[single].argmax(axis=1), strict=True))
         if np.count_nonzero(own.steps.term.columns < len(likelihood.parameters.free)) > 1:
             one_for_each_node = {node: column for column, node in lone.items()}

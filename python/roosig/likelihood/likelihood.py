@@ -1,6 +1,6 @@
 """The whole likelihood, as rates at the nodes of all its terms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,7 +9,10 @@ import numpy as np
 from roosig.basics.arrays import Array, Rows, chunks, distinct_rows
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.bins import BinTerm
+from roosig.likelihood.constraints import linear_term
 from roosig.likelihood.events import EventTerm
+from roosig.likelihood.quantiles import SharedQuantile
+from roosig.likelihood.tabulated import TemplateTerm, template_terms
 from roosig.likelihood.terms import TINY, CountTerm, GaussianTerm, Term, Throw
 from roosig.model.evaluator import Evaluator, TermEvaluator
 from roosig.model.parameters import Parameters
@@ -54,6 +57,27 @@ def _make_term(evaluator: TermEvaluator, parameters: Parameters) -> Term:
     return EventTerm.coarse(evaluator, parameters.at_null(parameters.start))
 
 
+def _constraint_terms(evaluator: Evaluator, terms: Sequence[TermEvaluator], parameters: Parameters) -> dict[str, Term]:
+    """Those of the constraints that need no RooFit, by name. Each is on another parameter."""
+    found: dict[int, Term] = {}
+    for term in terms:
+        if term.spec.channel is None and (line := evaluator.simple_constraint(term)) and line.column not in found:
+            if line.varies or not term.spec.observables:
+                found[line.column] = SharedQuantile(term, line, parameters)
+            elif own := linear_term(term, line, parameters):
+                found[line.column] = own
+    return {term.evaluator.name: term for term in found.values()}
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A term or a family of them, with its ``places`` among the terms and its ``rows`` among the nodes."""
+
+    term: Term
+    places: Array | int
+    rows: Array | slice
+
+
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """NLL = Σ totals - Σ weights * ln(rates), with the nodes of all terms in one row.
@@ -69,7 +93,40 @@ class Likelihood:
     @classmethod
     def of(cls, evaluator: Evaluator, parameters: Parameters) -> "Likelihood":
         """Give each of the evaluator's terms the form that suits it."""
-        return cls(evaluator, parameters, [_make_term(term, parameters) for term in evaluator.terms()])
+        terms = evaluator.terms()
+        known = template_terms(evaluator, terms, parameters) | _constraint_terms(evaluator, terms, parameters)
+        evaluator.check_shared([term for term in terms if not isinstance(known.get(term.name), SharedQuantile)])
+        return cls(evaluator, parameters, [known.get(term.name) or _make_term(term, parameters) for term in terms])
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The terms as they are evaluated."""
+        families: dict[Hashable, list[int]] = {}
+        for place, term in enumerate(self.terms):
+            families.setdefault(term.family or place, []).append(place)
+        groups, nodes = [], np.arange(self.size)
+        for family, places in families.items():
+            term = self.terms[places[0]].merged([self.terms[place] for place in places])
+            rows = np.concatenate([nodes[self.slices[place]] for place in places])
+            run = slice(rows[0], rows[-1] + 1) if np.all(np.diff(rows) == 1) else rows
+            groups.append(Group(term, family if isinstance(family, int) else np.array(places), run))
+        return groups
+
+    @property
+    def is_tabulated(self) -> bool:
+        """Whether some term is evaluated in a way that Minuit2, through RooFit, is too slow for or cannot follow."""
+        return any(isinstance(term, TemplateTerm | SharedQuantile) for term in self.terms)
+
+    @property
+    def inexact_quantiles(self) -> list[tuple[int, SharedQuantile]]:
+        """The constraints whose exact fits need each toy's own value; see `on_events`."""
+        terms = enumerate(self.terms)
+        return [(place, term) for place, term in terms if isinstance(term, SharedQuantile) and not term.is_exact]
+
+    def centred(self, ensemble: Array) -> "Likelihood":
+        """The likelihood of toys that are thrown about this point. The observed data do not belong to it."""
+        terms = [term.centred(ensemble) if isinstance(term, SharedQuantile) else term for term in self.terms]
+        return self if terms == list(self.terms) else replace(self, terms=terms)
 
     @cached_property
     def slices(self) -> list[slice]:
@@ -81,6 +138,10 @@ class Likelihood:
     def size(self) -> int:
         """The number of nodes."""
         return sum(term.size for term in self.terms)
+
+    @cached_property
+    def volume(self) -> Array:
+        return np.concatenate([term.volume for term in self.terms])
 
     @cached_property
     def events(self) -> float:
@@ -120,11 +181,11 @@ class Likelihood:
         """A likelihood of other terms, such as a few of these."""
         return Likelihood(self.evaluator, self.parameters, terms)
 
-    @property
+    @cached_property
     def is_poisson(self) -> Array:
         return self.mask([term.is_poisson for term in self.terms])
 
-    @property
+    @cached_property
     def is_counted(self) -> Array:
         return self.mask([term.is_counted for term in self.terms])
 
@@ -139,8 +200,8 @@ class Likelihood:
 
     def rates(self, points: Array) -> Rates:
         rates = Rates(np.empty((len(points), self.size)), np.empty((len(points), len(self.terms))))
-        for index, (term, rows) in enumerate(zip(self.terms, self.slices, strict=True)):
-            rates.nodes[:, rows], rates.totals[:, index] = term.rates(points)
+        for group in self.groups:
+            rates.nodes[:, group.rows], rates.totals[:, group.places] = group.term.rates(points)
         return rates
 
     def nll(self, weights: Array, points: Array, rates: Rates | None = None) -> Array:
@@ -153,17 +214,20 @@ class Likelihood:
 
     def expected(self, rates: Rates) -> Array:
         """The Asimov datasets of these rates, as ``[point, node]``."""
-        terms = zip(self.terms, self.slices, strict=True)
-        return np.hstack([term.expected(rates.nodes[:, rows]) for term, rows in terms])
+        expected = np.empty(rates.nodes.shape)
+        for group in self.groups:
+            expected[:, group.rows] = group.term.expected(rates.nodes[:, group.rows])
+        return expected
 
     def variance(self, rates: Rates) -> Array:
-        terms = zip(self.terms, self.slices, strict=True)
-        return np.hstack([term.variance(rates.nodes[:, rows]) for term, rows in terms])
+        variance = np.empty(rates.nodes.shape)
+        for group in self.groups:
+            variance[:, group.rows] = group.term.variance(rates.nodes[:, group.rows])
+        return variance
 
     def sampled_totals(self, rates: Rates) -> Array:
         """The totals of the densities that toys are drawn from; NaN where none can be drawn."""
-        terms = enumerate(zip(self.terms, self.slices, strict=True))
-        sampled = sum(term.sampled(rates.nodes[:, rows], rates.totals[:, index]) for index, (term, rows) in terms)
+        sampled = sum(one.term.sampled(rates.nodes[:, one.rows], rates.totals[:, one.places]) for one in self.groups)
         return np.where(rates.valid, sampled, np.nan)
 
     def deviances(self, data: Array, expected: Array) -> Array:
@@ -175,7 +239,7 @@ class Likelihood:
         deviance *= 2
         gaussian = ~self.is_poisson
         if gaussian.any():
-            volume = np.concatenate([term.volume for term in self.terms])[gaussian]
+            volume = self.volume[gaussian]
             deviance[:, gaussian] = difference[:, gaussian] ** 2 / volume
         return np.asarray(deviance)
 
@@ -184,7 +248,7 @@ class Likelihood:
         change = after - before
         terms = change - data * np.log((after + TINY) / (before + TINY))
         gaussian = ~self.is_poisson
-        volume = np.concatenate([term.volume for term in self.terms])[gaussian]
+        volume = self.volume[gaussian]
         terms[..., gaussian] = (change * (change / 2 + before - data))[..., gaussian] / volume
         return np.asarray(terms.sum(axis=-1))
 
@@ -259,6 +323,9 @@ class Likelihood:
         terms, weights = list(self.terms), [batch.weights[datasets, rows] for rows in self.slices]
         for place, term in self.event_terms:
             terms[place], weights[place] = term.with_events([batch.term_values(place, index) for index in datasets])
+        for place, shared in self.inexact_quantiles:
+            terms[place] = shared.with_numbers(batch.values[place][batch.ends[place][datasets], 0])
+            weights[place] = np.broadcast_to(shared.volume, weights[place].shape)
         return replace(self, terms=terms), np.hstack(weights)
 
     def log_ratio_errors(self, batch: Batch, datasets: Array, points: Array) -> Array:

@@ -5,7 +5,9 @@ parameter point, and a batch of likelihoods is a matrix product.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 import scipy
@@ -74,6 +76,16 @@ class Term(ABC):
     @property
     def size(self) -> int:
         return len(self.volume)
+
+    @property
+    def family(self) -> Hashable:
+        """Terms of one family are evaluated together, without RooFit; see `merged`. Any other has None."""
+        return None
+
+    @staticmethod
+    def merged(terms: Sequence[Any]) -> "Term":
+        """What evaluates the terms of a family."""
+        return cast(Term, terms[0])
 
     def rates(self, points: Array, nodes: Array | None = None) -> tuple[Array, Array]:
         """The rates and the total at each point. The total is NaN where a rate is negative."""
@@ -157,6 +169,18 @@ class Term(ABC):
         """Return the values of all toys, and the number of rows of each toy."""
 
 
+class Merged(Term):
+    """The terms of a family as one, to spare a call for each. Its totals are ``[point, term]``; `sampled` sums them."""
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.terms, self.evaluator, self.nodes, self.draws = terms, terms[0].evaluator, None, None
+        self.columns = np.unique(np.concatenate([term.columns for term in terms]))
+        self.volume, self.is_counted = np.concatenate([term.volume for term in terms]), terms[0].is_counted
+
+    def draw(self, throw: Throw) -> tuple[Array, Array]:
+        raise NotImplementedError("each term draws its own data")
+
+
 class CountTerm(Term):
     """A RooPoisson in its observable: one bin, cut off where the observable's range ends."""
 
@@ -215,6 +239,7 @@ class GaussianTerm(Term):
         self.axes = np.sqrt(dimensions) * np.r_[np.eye(dimensions), -np.eye(dimensions)]
         self.nodes = np.ascontiguousarray((self.observed + self.axes @ self.root.T).T)
         self.volume = np.full(2 * dimensions, 0.5 / dimensions)
+        self._to_weights = np.linalg.inv(self.root).T @ self.axes.T
 
     def expected(self, rates: Array) -> Array:
         logs = np.log(rates)
@@ -242,7 +267,7 @@ class GaussianTerm(Term):
         return np.where(np.all((centres > low - reach) & (centres < high + reach), axis=1), total, np.nan)
 
     def weigh(self, values: Array, counts: Array) -> Array:
-        return np.asarray(self.volume * (1 + (values - self.observed) @ np.linalg.inv(self.root).T @ self.axes.T))
+        return np.asarray(self.volume * (1 + (values - self.observed) @ self._to_weights))
 
     def draw(self, throw: Throw) -> tuple[Array, Array]:
         return self.evaluator.generate(throw.points, throw.toys, throw.effort), np.ones(throw.toys.sum(), int)

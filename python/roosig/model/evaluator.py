@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from roosig.basics.arrays import Array
+from roosig.model.templates import SimpleConstraint, Templates
 from roosig.model.terms import TermSpec
 
 
@@ -138,6 +139,15 @@ class Evaluator(Protocol):
 
     def terms(self) -> Sequence[TermEvaluator]:
         """The channels and the constraints."""
+
+    def templates(self, term: TermEvaluator) -> Templates | None:
+        """A channel that `is_sum` as tables, if it has that form."""
+
+    def simple_constraint(self, term: TermEvaluator) -> SimpleConstraint | None:
+        """A constraint as numbers, if it has that form."""
+
+    def check_shared(self, terms: Sequence[TermEvaluator]) -> None:
+        """Refuse these terms unless each has one observed dataset, for all signal points."""
 
     def seed(self, seed: int) -> None:
         """Seed what `TermEvaluator.generate` draws."""

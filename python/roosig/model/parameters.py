@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from roosig.basics.arrays import Array
+from roosig.basics.arrays import Array, chunks, distinct_rows
 from roosig.model.points import SignalPoints
 from roosig.model.statistic import ProfileRatio
 
@@ -111,8 +111,16 @@ class Parameters:
 
     def nearest_points(self, points: Array) -> Array:
         """The index of the signal point that is nearest to each row."""
-        held = self.held[:, self._scanned - self.member]
-        return np.array([np.abs(held - point[self._scanned]).sum(axis=1).argmin() for point in points], int)
+        held, (first, place) = self.held[:, self._scanned - self.member], distinct_rows(points[:, self._scanned])
+        values, nearest = points[first][:, None, self._scanned], np.empty(len(first), int)
+        for rows in chunks(len(first), held.size):
+            nearest[rows] = np.abs(held - values[rows]).sum(axis=2).argmin(axis=1)
+        return np.asarray(nearest[place])
+
+    def is_signal_point(self, points: Array) -> Array:
+        """Whether each row lies on a signal point, and not between them."""
+        nearest = self.held[self.nearest_points(points)][:, self._scanned - self.member]
+        return np.asarray(np.all(points[:, self._scanned] == nearest, axis=1))
 
     def at_null(self, points: Array) -> Array:
         """The points with their signal switched off."""

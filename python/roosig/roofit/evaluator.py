@@ -4,14 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
+
 from roosig.basics.arrays import Array
+from roosig.basics.errors import InputError
 from roosig.model.evaluator import TermEvaluator
 from roosig.model.parameters import Parameters
+from roosig.model.templates import SimpleConstraint, Templates
 from roosig.roofit.export import to_roofit
 from roosig.roofit.minuit import Minuit
-from roosig.roofit.series import Series
+from roosig.roofit.series import ROUNDING, Series
 from roosig.roofit.session import loops
+from roosig.roofit.simple_constraints import simple_constraint
 from roosig.roofit.stored_nll import CreatedNll
+from roosig.roofit.stored_term import StoredTerm
+from roosig.roofit.tabulation import tabulated
 from roosig.roofit.term import RooFitTerm
 
 
@@ -33,6 +40,28 @@ class RooFitEvaluator:
 
     def terms(self) -> list[RooFitTerm]:
         return [RooFitTerm(self.series, self.parameters, name, self.integrated) for name in self.series.owners]
+
+    def _in_each_workspace(self, term: TermEvaluator) -> list[StoredTerm]:
+        return [self.series.term(term.name, member) for member in range(len(self.series.keys))]
+
+    def templates(self, term: TermEvaluator) -> Templates | None:
+        return tabulated(self._in_each_workspace(term), self.parameters)
+
+    def simple_constraint(self, term: TermEvaluator) -> SimpleConstraint | None:
+        return simple_constraint(self._in_each_workspace(term), self.parameters)
+
+    def check_shared(self, terms: Sequence[TermEvaluator]) -> None:
+        for term in terms:
+            first, *others = self._in_each_workspace(term)
+            if obstacle := next(filter(None, (own.obstacle for own in (first, *others))), None):
+                raise InputError(f"in {self.series.structures[0].label}, {obstacle}")
+            if first.channel is None and not all(
+                np.allclose(first.observed, own.observed, ROUNDING, 0) for own in others
+            ):
+                raise InputError(
+                    f"the workspaces of the series differ in the data of {first.name}. Only a Gaussian or Poisson "
+                    "constraint on a single parameter may."
+                )
 
     def seed(self, seed: int) -> None:
         loops().seed(seed)

@@ -1,0 +1,84 @@
+"""Newton steps for models with far more parameters than bins, solved in the space of the bins.
+
+The Hessian is H = D + U Uᵀ, where the diagonal D comes from the constraints, and U has a column for each bin. By
+Woodbury's identity, H⁻¹ = D⁻¹ - D⁻¹U (1 + UᵀD⁻¹U)⁻¹ UᵀD⁻¹.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from roosig.basics.arrays import Array
+from roosig.fitting.kinks import multipliers
+from roosig.fitting.quadratic import bounded_step, sum_constraints, with_bend
+from roosig.likelihood.derivatives import Derivatives
+from roosig.likelihood.likelihood import Rates
+from roosig.likelihood.stacks import Kinks
+
+# These shape the steps and not the minimum, so they only cost time.
+# The bins' space is used if there are so many parameters for each bin.
+PARAMETERS_FOR_EACH_BIN = 2.5
+# A parameter without a constraint gets this curvature, in units of its scale, so that D can be inverted.
+RIDGE = 1e-7
+
+
+def suits_low_rank(derivatives: Derivatives) -> bool:
+    terms = [own.term for own in derivatives.terms]
+    bins = sum(term.size for term in terms)
+    return 0 < PARAMETERS_FOR_EACH_BIN * bins < len(derivatives.moving) and all(term.is_counted for term in terms)
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank:
+    """The gradient and D as ``[dataset, parameter]``, U as ``[dataset, parameter, bin]``, and the nearest kinks."""
+
+    gradient: Array
+    diagonal: Array
+    factor: Array
+    kinks: Kinks | None
+
+    @classmethod
+    def at(cls, derivatives: Derivatives, weights: Array, points: Array, rates: Rates, scale: Array) -> "LowRank":
+        """Expand the NLL of ``weights[dataset, node]`` about ``points[dataset, column]``, which have these rates."""
+        gradient, diagonal = sum_constraints(derivatives, weights, points, rates)
+        factor = np.zeros((*gradient.shape, sum(own.term.size for own in derivatives.terms)))
+        bend, first, kinks = np.zeros_like(gradient), 0, []
+        for own in derivatives.slopes(points, rates, scale, weights):
+            places, observed, size = own.steps.places, weights[:, own.steps.rows], own.steps.term.size
+            gradient[:, places] += own.total - (own.log_rates @ observed[..., None])[..., 0]
+            bend[:, places] += own.bend
+            factor[:, places, first : first + size] = own.log_rates * np.sqrt(observed)[:, None]
+            first += size
+            kinks += [own.kinks] if own.kinks else []
+        diagonal = with_bend(diagonal, bend) + RIDGE / scale[:, derivatives.moving] ** 2
+        return cls(gradient, diagonal, factor, Kinks.nearest(kinks) if kinks else None)
+
+    def __getitem__(self, rows: Array | slice) -> "LowRank":
+        return LowRank(self.gradient[rows], self.diagonal[rows], self.factor[rows], self.kinks and self.kinks[rows])
+
+    @property
+    def is_finite(self) -> Array:
+        return np.asarray(np.isfinite((self.gradient + self.diagonal).sum(axis=1) + self.factor.sum(axis=(1, 2))))
+
+    def _newton(self, step: Array | None, held: Array) -> tuple[Array, Array]:
+        """The way to the minimum from the end of a ``step``, with the held parameters fixed, and the fall on it."""
+        gradient, across, kinks = self.gradient[..., None], self.factor.transpose(0, 2, 1), self.kinks
+        if step is not None:
+            gradient = gradient + (self.diagonal * step)[..., None] + self.factor @ (across @ step[..., None])
+        inverse = (~held / self.diagonal)[..., None]
+        scaled = inverse * self.factor
+        sides = np.concatenate([gradient, kinks.slopes.transpose(0, 2, 1)], axis=2) if kinks else gradient
+        inner = np.linalg.solve(across @ scaled + np.eye(across.shape[1]), scaled.transpose(0, 2, 1) @ sides)
+        solved = inverse * sides - scaled @ inner
+        if not kinks:
+            return -solved[..., 0], (gradient * solved).sum(axis=(1, 2)) / 2
+        products = kinks.slopes @ solved
+        before = kinks.shape if step is None else kinks.shape + (kinks.slopes @ step[..., None])[..., 0]
+        added = multipliers(kinks, before - products[..., 0], products[..., 1:])
+        mixed = np.c_[np.ones(len(added)), added][..., None]
+        way = -(solved @ mixed)
+        return way[..., 0], -((sides @ mixed) * way).sum(axis=(1, 2)) / 2 - (added * before).sum(axis=1)
+
+    def step(self, below: Array, above: Array) -> tuple[Array, Array]:
+        """The step within ``[below, above]``, and the fall of the NLL that is still to be had."""
+        return bounded_step(self.gradient, lambda rows, step, held: self[rows]._newton(step, held), below, above)

@@ -1,0 +1,167 @@
+"""Gaussian and Poisson constraints on one parameter each, evaluated all at once and without RooFit."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from roosig.basics.arrays import Array
+from roosig.likelihood.terms import FURTHEST_OUTSIDE, ROUNDED_ZERO, CountTerm, GaussianTerm, Merged, Term, Throw
+from roosig.model.evaluator import TermEvaluator
+from roosig.model.parameters import Parameters
+from roosig.model.templates import SimpleConstraint
+
+# A range that ends so many widths from any mean of a Gaussian takes less than 3e-7 of it, and is ignored.
+OPEN_RANGE = 5.0
+# A Gaussian's two nodes, in widths from the measured value; see `GaussianTerm`.
+SIDES = np.array([1.0, -1.0])
+
+
+class Constraints(Merged):
+    """Terms that each have a ``line``, on another parameter than all the rest. Arrays are ``[point, term]``."""
+
+    terms: Sequence[Any]
+
+    def __init__(self, terms: Sequence[Any]) -> None:
+        super().__init__(terms)
+        self.parameters = np.array([term.line.column for term in terms])
+        self.intercept, self.slope, self.measured = map(self.table, ("intercept", "slope", "measured"))
+
+    def table(self, name: str) -> Array:
+        """Return ``[signal point, term]``, with one row if all are the same."""
+        return np.stack([getattr(term.line, name) for term in self.terms], axis=1)
+
+    @abstractmethod
+    def slopes(self, points: Array) -> tuple[Array, Array]:
+        """Return ∂ ln r / ∂θ as ``[point, node]`` and ∂T / ∂θ as ``[point, term]``, each by its own parameter."""
+
+
+class LinearCount(CountTerm):
+    def __init__(self, evaluator: TermEvaluator, line: SimpleConstraint) -> None:
+        super().__init__(evaluator)
+        self.line = line
+
+    @property
+    def family(self) -> Hashable:
+        return LinearCount
+
+    @staticmethod
+    def merged(terms: Sequence[Any]) -> "Counts":
+        return Counts(terms)
+
+
+class Counts(Constraints):
+    def rates(self, points: Array, nodes: Array | None = None) -> tuple[Array, Array]:
+        means = self.intercept + self.slope * points[:, self.parameters]
+        return np.fmax(means, self.floor), np.where(means > -ROUNDED_ZERO, means, np.nan)
+
+    def slopes(self, points: Array) -> tuple[Array, Array]:
+        means = self.rates(points)[0]
+        return self.slope / means, np.broadcast_to(self.slope, means.shape)
+
+    def sampled(self, rates: Array, total: Array) -> Array:
+        return np.asarray(rates.sum(axis=1))
+
+
+class LinearGaussian(GaussianTerm):
+    """``ends`` are those of the measurement's range, or infinite where they cut nothing off."""
+
+    def __init__(self, evaluator: TermEvaluator, line: SimpleConstraint, ends: Array, sigma: float) -> None:
+        super().__init__(evaluator, np.array([[sigma**2]]))
+        self.line, self.ends = line, ends
+
+    @property
+    def family(self) -> Hashable:
+        return LinearGaussian
+
+    @staticmethod
+    def merged(terms: Sequence[Any]) -> "Gaussians":
+        return Gaussians(terms)
+
+    def draw(self, throw: Throw) -> tuple[Array, Array]:
+        (low, high), sigma = self.spec.region[0, 0], self.root[0, 0]
+        means = np.repeat(self.observed[0, 0] + sigma * np.log(throw.rates[:, 0] / throw.rates[:, 1]) / 2, throw.toys)
+        values = throw.rng.normal(means, sigma)
+        while (outside := (values < low) | (values > high)).any():
+            values[outside] = throw.rng.normal(means[outside], sigma)
+        return values[:, None], np.ones(len(values), int)
+
+
+class Gaussians(Constraints):
+    """With the mean h widths above the measured value, ln r = -(±1 - h)² / 2. The total is ln of the share in range."""
+
+    floor, is_poisson = GaussianTerm.floor, False
+
+    def __init__(self, terms: Sequence[Any]) -> None:
+        super().__init__(terms)
+        self.ends = np.array([term.ends for term in terms]).T
+        self.cut = np.flatnonzero(np.isfinite(self.ends).any(axis=0))
+        self.sigma = np.stack([np.ones(1) if term.line.sigma is None else term.line.sigma for term in terms], axis=1)
+
+    def pulls(self, points: Array) -> tuple[Array, Array, Array, Array]:
+        """Return h and its slope, and the total and its slope."""
+        means = self.intercept + self.slope * points[:, self.parameters]
+        total, total_slope = self.share_in_range(means, self.sigma)
+        return (means - self.measured) / self.sigma, self.slope / self.sigma, total, total_slope * self.slope
+
+    def share_in_range(self, means: Array, sigma: Array) -> tuple[Array, Array]:
+        """Return its log, and the slope of that by the mean."""
+        log_share, slope = np.zeros((2, *means.shape))
+        if len(cut := self.cut):
+            ends = (self.ends[:, None, cut] - means[:, cut]) / sigma[:, cut]
+            share, density = np.diff(scipy.special.ndtr(ends), axis=0)[0], np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi)
+            log_share[:, cut], slope[:, cut] = np.log(share), (density[0] - density[1]) / (share * sigma[:, cut])
+        return log_share, slope
+
+    def _at_nodes(self, values: Array) -> Array:
+        return values.reshape(*values.shape[:-2], self.size)
+
+    def rates(self, points: Array, nodes: Array | None = None) -> tuple[Array, Array]:
+        pull, _, total, _ = self.pulls(points)
+        return np.fmax(np.exp(self._at_nodes((SIDES - pull[..., None]) ** 2) / -2), self.floor), total
+
+    def slopes(self, points: Array) -> tuple[Array, Array]:
+        pull, slope, _, total_slope = self.pulls(points)
+        return self._at_nodes((SIDES - pull[..., None]) * slope[..., None]), total_slope
+
+    def fluctuating(self, slopes: Array) -> Array:
+        return self._at_nodes((slopes[..., ::2] - slopes[..., 1::2])[..., None] * (SIDES / 2))
+
+    def expected(self, rates: Array) -> Array:
+        return np.asarray((1 + self.fluctuating(np.log(rates))) / 2)
+
+    def variance(self, rates: Array) -> Array:
+        return np.broadcast_to(self.volume, rates.shape)
+
+    def curvature(self, weights: Array, rates: Array) -> Array:
+        return self.volume
+
+    def sampled(self, rates: Array, total: Array) -> Array:
+        means = self.measured + self.sigma * np.log(rates[:, ::2] / rates[:, 1::2]) / 2
+        low, high = np.array([term.spec.region[0, 0] for term in self.terms]).T
+        reach = FURTHEST_OUTSIDE * self.sigma
+        drawable = np.all((means > low - reach) & (means < high + reach), axis=1)
+        return np.where(drawable, self.share_in_range(means, self.sigma)[0].sum(axis=1), np.nan)
+
+
+def possible_means(line: SimpleConstraint, parameters: Parameters) -> Array:
+    """Return ``[signal point, (lowest, highest)]``, over the range of the parameter."""
+    return np.sort(line.intercept[:, None] + line.slope[:, None] * parameters.ranges[line.column], axis=1)
+
+
+def binding_ends(evaluator: TermEvaluator, line: SimpleConstraint, parameters: Parameters) -> Array:
+    """The ends of a Gaussian measurement's range, with those that cut nothing off at infinity."""
+    assert line.sigma is not None
+    ends = evaluator.spec.region[0, 0] if evaluator.spec.observables else SIDES * -np.inf
+    room = (possible_means(line, parameters) - ends) * SIDES / line.sigma[:, None]
+    return np.where(room.min(axis=0) >= OPEN_RANGE, SIDES * -np.inf, ends)
+
+
+def linear_term(evaluator: TermEvaluator, line: SimpleConstraint, parameters: Parameters) -> Term | None:
+    """The term of a constraint that is the same at all signal points; None if only RooFit can normalise it."""
+    line = line.at_first_point()
+    if line.sigma is not None:
+        return LinearGaussian(evaluator, line, binding_ends(evaluator, line, parameters), line.sigma[0])
+    return None if evaluator.spec.cuts_counts(possible_means(line, parameters)) else LinearCount(evaluator, line)
