@@ -135,7 +135,7 @@ def test_stored_values_of_floating_parameters_are_no_part_of_the_model(bins):
 
 def test_released_results_merge_with_each_other_and_not_with_new_ones(demo):
     old = roosig.load_result(FILES / "format1_toys.root")
-    other = replace(old, seed=2, toys=replace(old.toys, seed=old.toys.seed + 1))
+    other = replace(old, seed=2, tables={"toys": replace(old.toys, seed=old.toys.seed + 1)})
     merged = roosig.merge([old, other])
     assert (merged.n_toys, merged.is_complete, merged.notes) == (1200, True, ())
     with pytest.raises(InputError, match="version of roosig"):

@@ -18,10 +18,8 @@ def shown(thing: Any, as_json: bool) -> str:
 
 
 def shown_result(result: Any, as_json: bool) -> str:
-    """With the table of the observed scan, where that is all there is."""
-    from roosig.io.report import scan_table
-
-    table = f"{scan_table(result)}\n\n" if result.is_only_scan and not as_json else ""
+    """With the result's table, if it has one."""
+    table = "" if as_json or not result.table() else f"{result.table()}\n\n"
     return table + shown(result, as_json)
 
 

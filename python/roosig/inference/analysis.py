@@ -1,7 +1,7 @@
 """The observed side of every result: the fit, its description, and what identifies the question."""
 
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from roosig.basics.version import __version__
 from roosig.fitting.pois import with_statistic
 from roosig.inference.diagnostics import ensemble_notes, fit_summary, range_notes, statistic_notes
 from roosig.inference.fingerprint import digest, fingerprint
+from roosig.inference.spectra import spectra, titles_and_units
 from roosig.io.result import Result
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.information import whitening
@@ -80,6 +81,7 @@ class Analysis:
     series: Series
     observed: ScanFit
     identity: dict[str, Any]
+    prefit: bool = False
 
     @classmethod
     def of(
@@ -101,14 +103,46 @@ class Analysis:
 
     @property
     def grid(self) -> Grid:
-        """Results and Gaussian fields need the signal points to fill a rectangle."""
         assert self.hypothesis.points.grid is not None
         return self.hypothesis.points.grid
+
+    def common(self, kind: str, method: str, settings: Mapping[str, Any], question: Sequence[Any]) -> dict[str, Any]:
+        """The fields that every type of result has.
+
+        Args:
+            kind: That of the result.
+            method: That of the result.
+            settings: Those of the verb, to be recorded.
+            question: What must be equal, besides the model, data and hypothesis, for toys to be pooled.
+        """
+        observed, hypothesis, first = self.observed, self.hypothesis, self.series.structures[0]
+        parameters = observed.likelihood.parameters
+        notes = statistic_notes(parameters) + range_notes(observed) + ensemble_notes(observed) * (not self.prefit)
+        return {
+            "kind": kind,
+            "method": method,
+            "prefit": self.prefit,
+            "ensemble": fit_summary(observed)["ensemble"],
+            **titles_and_units(first, [*hypothesis.points.columns, *parameters.names[: len(parameters.pois)]]),
+            "spectra": () if self.prefit else spectra(observed),
+            "engine": observed.fitter.engine.value,
+            "notes": (*first.notes, *hypothesis.points.notes, *notes),
+            "settings": {
+                "source": first.label,
+                "pdf": first.pdf_name,
+                "data": None if self.prefit else first.data_name,
+                "set": dict(hypothesis.fixed),
+                **hypothesis.conventions,
+                **settings,
+            },
+            "identity": self.identity | {"proposal": digest(list(question))},
+            "versions": versions() | {"root": str(root().__version__)},
+        }
 
     def result(self, kind: str, method: str, z_local: float | None, settings: Mapping[str, Any]) -> Result:
         """A result that lacks only its p-value."""
         observed, parameters = self.observed, self.observed.likelihood.parameters
-        hypothesis, fits, first = self.hypothesis, observed.fits, self.series.structures[0]
+        hypothesis, fits = self.hypothesis, observed.fits
         shown = np.union1d(np.arange(len(parameters.pois)), parameters.shapes)
         sign = (
             np.sign(fits.best[:, parameters.strengths[0]] - parameters.statistic.null[parameters.strengths[0]])
@@ -126,29 +160,14 @@ class Analysis:
         proposal = [method, z_local, bool(settings.get("statistic"))]
         proposal += [settings.get(key) for key in ("mixture", "only_mixture", "samples")]
         result = Result(
-            kind=kind,
-            method=method,
+            **fit_summary(observed) | self.common(kind, method, {"z_local": z_local, **settings}, proposal),
             q_obs=q,
             wilks_weights=weights,
             best_point=hypothesis.points[observed.best_index],
             best_fit=parameters.values(fits.best[observed.best_index], shown),
-            **fit_summary(observed),
             q_centres=observed.q_centres,
             two_sided=parameters.statistic.is_two_sided,
             uncapped=parameters.statistic.is_uncapped,
-            engine=observed.fitter.engine.value,
-            notes=(*first.notes, *statistic_notes(parameters), *range_notes(observed), *ensemble_notes(observed)),
-            settings={
-                "source": first.label,
-                "pdf": first.pdf_name,
-                "data": first.data_name,
-                "set": dict(hypothesis.fixed),
-                **hypothesis.conventions,
-                "z_local": z_local,
-                **settings,
-            },
-            identity=self.identity | {"proposal": digest(proposal)},
-            versions=versions() | {"root": str(root().__version__)},
             scan=scan if self.grid.axes else None,
         )
         return result if kind == "global" else replace(result, log_p_asymptotic=float(result.log_p_wilks(q)))

@@ -13,12 +13,12 @@ from roosig.inference.analysis import Analysis, least_branches
 from roosig.io.result import Result
 from roosig.likelihood.likelihood import Likelihood
 from roosig.results.from_field import field_curve
-from roosig.results.from_toys import with_toys
-from roosig.results.record import LOCAL_CURVE
+from roosig.results.record import LOCAL_TABLE, MAIN_TABLE
 from roosig.roofit.samples import Sample
 from roosig.running.checkpoints import Checkpoints
 from roosig.running.progress import Progress
 from roosig.running.settings import MAX_TOYS, Run
+from roosig.running.throwing import Thrower
 from roosig.running.toy_run import Mend, run_toys
 from roosig.running.workers import Workers
 from roosig.sampling.blocks import Stream, stream
@@ -122,7 +122,8 @@ def check_toy_limits(method: str, z: float | None, own: ToyOptions, run: Run, li
         _check_plain_toys(float(wilks.log_p(z**2, chi_squared)) + math.log(len(parameters.points)), run)
 
 
-def _failure_cause(observed: ScanFit, statistic: UserStatistic | None) -> str:
+def failure_cause(observed: ScanFit, statistic: UserStatistic | None = None) -> str:
+    """Why toys would fail, should most of them do so."""
     if statistic:
         return "Your statistic returns NaN for them, or crashes."
     parameters, point = observed.likelihood.parameters, observed.ensemble
@@ -164,19 +165,22 @@ def _sampler(observed: ScanFit, base: Result, own: ToyOptions) -> tuple[Sampler,
     return sampler, None if own.only_mixture else proposal.mended, notes
 
 
-def _with_local_toys(observed: ScanFit, base: Result, run: Run, workers: Workers) -> Result:
-    """Add the local p at the best point by toys, which the trials factor divides by."""
-    if base.kind != "global" or base.has_no_excess or base.has_user_statistic:
-        return base
-    local, seed = observed.at_best_point(), int(stream(base.seed or 0, Stream.LOCAL_RUN).integers(inputs.MAX_SEED))
-    with Progress(run.progress, "Planning the toys at the best point"):
-        proposal = RatioProposal.of(local, base.q_obs, seed)
+def throw_tail(thrower: Thrower, table: str, observed: ScanFit, q: float, seed: int) -> None:
+    """Plan and throw a table of null toys for the tail beyond q."""
+    with Progress(thrower.run.progress, f"Planning the toys ({table.replace('_', ' ')})"):
+        proposal = RatioProposal.of(observed, q, seed)
         sampler, _ = proposal.automatic()
+    run_toys(thrower, table, sampler, q, failure_cause(observed), proposal.mended)
+
+
+def _throw_local_toys(observed: ScanFit, base: Result, thrower: Thrower) -> None:
+    """The toys for the local p at the best point, which the trials factor divides by."""
+    if base.kind != "global" or base.has_no_excess or base.has_user_statistic:
+        return
+    run, seed = thrower.run, int(stream(base.seed or 0, Stream.LOCAL_RUN).integers(inputs.MAX_SEED))
     toys = min(run.toys, LOCAL_TOYS) if run.toys else None
     own_run = Run.of(precision=None if toys else max(run.target, LOCAL_PRECISION), toys=toys, progress=run.progress)
-    result = replace(base, kind="local", method="toys", curves={})
-    result = run_toys(sampler, result, own_run, workers, None, _failure_cause(local, None), proposal.mended)
-    return replace(base, curves={**base.curves, LOCAL_CURVE: result.curves["toys"]}) if result.effective_toys else base
+    throw_tail(replace(thrower, run=own_run), LOCAL_TABLE, observed.at_best_point(), base.q_obs, seed)
 
 
 def _from_samples(analysis: Analysis, base: Result, samples: list[Sample], run: Run) -> Result:
@@ -185,14 +189,14 @@ def _from_samples(analysis: Analysis, base: Result, samples: list[Sample], run: 
         datasets = [sample.read(analysis.series.structures[0]) for sample in samples]
         toys, notes = reweighted(proposal, [sample.point for sample in samples], datasets)
     engine = proposal.pilot.search.fitter.engine.value
-    result = with_toys(replace(base, notes=(*base.notes, *notes), engine=engine), toys)
-    check_failures(result.n_fitted, result.n_failed, _failure_cause(analysis.observed, None))
+    result = replace(base, notes=(*base.notes, *notes), engine=engine).with_tables({**base.tables, MAIN_TABLE: toys})
+    check_failures(result.n_fitted, result.n_failed, failure_cause(analysis.observed))
     return result
 
 
 def by_toys(analysis: Analysis, base: Result, own: ToyOptions, run: Run, workers: Workers) -> Result:
     """Plan and throw the toys, and write the result."""
-    observed, base = analysis.observed, replace(base, toys=Toys.joined([]))
+    observed, base = analysis.observed, replace(base, tables={MAIN_TABLE: Toys.joined([])})
     check_toy_limits(base.method, math.sqrt(max(base.q_obs, 0)), own, run, observed.likelihood)
     with Checkpoints(run, base) as checkpoints:
         with Progress(run.progress, "Planning the toys"):
@@ -200,12 +204,14 @@ def by_toys(analysis: Analysis, base: Result, own: ToyOptions, run: Run, workers
                 base = checkpoints.resume(_with_statistic(base, own.statistic, observed.likelihood))
             else:
                 base = _with_asymptotics(checkpoints.resume(base), analysis, run)
-        base = _with_local_toys(observed, base, run, workers)
+        checkpoints.base, thrower = base, Thrower(run, workers, checkpoints)
+        _throw_local_toys(observed, base, thrower)
         if own.samples:
-            return checkpoints.finish(_from_samples(analysis, base, own.samples, run))
+            return checkpoints.finish(_from_samples(analysis, checkpoints.so_far(), own.samples, run))
         with Progress(run.progress, "Planning the toys"):
             sampler, mend, notes = _sampler(observed, base, own)
         settings = {**base.settings, "components": len(sampler.mixture.components)}
-        base = replace(base, notes=(*base.notes, *notes), engine=sampler.search.fitter.engine.value, settings=settings)
-        cause = _failure_cause(observed, own.statistic)
-        return checkpoints.finish(run_toys(sampler, base, run, workers, checkpoints, cause, mend))
+        engine, cause = sampler.search.fitter.engine.value, failure_cause(observed, own.statistic)
+        checkpoints.base = replace(base, notes=(*base.notes, *notes), engine=engine, settings=settings)
+        run_toys(thrower, MAIN_TABLE, sampler, base.q_obs, cause, mend, plain=base.method == "plain-toys")
+        return checkpoints.finish(checkpoints.so_far())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,12 @@ from roosig.basics.errors import InputError
 from roosig.basics.inputs import PathName
 from roosig.io.files import check_result_output
 from roosig.io.reading import load_result
-from roosig.io.result import Result
+from roosig.io.result import BaseResult
 from roosig.results.coverage import gaps, records_of, version_notes
-from roosig.results.from_toys import with_toys
 from roosig.results.identity import difference
 from roosig.running.progress import Progress
 from roosig.sampling.failures import check_failures
-from roosig.stats.toys import Toys
+from roosig.stats.toys import ToyTable
 
 UNVERIFIED = (
     "These runs identify your statistic only by its name and its observed value. Make sure that it is the same."
@@ -24,11 +24,11 @@ UNVERIFIED = (
 
 
 def merge(
-    results: Result | PathName | Iterable[Result | PathName],
+    results: BaseResult | PathName | Iterable[BaseResult | PathName],
     *,
     output: PathName | None = None,
     progress: bool | None = None,
-) -> Result:
+) -> Any:
     """Combine shards, or whole runs with different seeds, of the same calculation.
 
     Each toy keeps the weight from its own run's mixture, so runs need not agree to the last digit. The
@@ -42,9 +42,11 @@ def merge(
     given = inputs.several(results)
     check_result_output(None if output is None else inputs.path_of(output, "the output"), given)
     with Progress(progress, "Merging", " files") as bar:
-        named: list[tuple[str, Result]] = []
+        named: list[tuple[str, BaseResult]] = []
         for one in given:
-            named.append((f"result {len(named) + 1}", one) if isinstance(one, Result) else (str(one), load_result(one)))
+            named.append(
+                (f"result {len(named) + 1}", one) if isinstance(one, BaseResult) else (str(one), load_result(one))
+            )
             bar.show(len(named), len(given))
         merged = _pooled(named)
         if output is not None:
@@ -52,7 +54,7 @@ def merge(
     return merged
 
 
-def _notes(named: list[tuple[str, Result]]) -> list[str]:
+def _notes(named: list[tuple[str, BaseResult]]) -> list[str]:
     """The runs' own notes. What an earlier merge said of its runs may no longer hold."""
     notes = []
     for _, result in named:
@@ -64,28 +66,37 @@ def _notes(named: list[tuple[str, Result]]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _pooled(named: list[tuple[str, Result]]) -> Result:
+def _pooled_table(name: str, named: list[tuple[str, BaseResult]]) -> ToyTable:
+    """The toys of one table from all runs, in the order of a single run."""
+    named = [(source, result) for source, result in named if name in result.tables]
+    pieces = [result.tables[name] for _, result in named]
+    toys = named[0][1].TABLE.joined(pieces)
+    order = np.lexsort((toys.index, toys.seed))
+    toys, origin = toys[order], np.repeat(np.arange(len(pieces)), list(map(len, pieces)))[order]
+    repeated = np.flatnonzero((np.diff(toys.seed) == 0) & (np.diff(toys.index) == 0))
+    if not len(repeated):
+        return toys
+    if name in named[0][1].SIDE_TABLES:
+        return toys[np.delete(np.arange(len(toys)), repeated + 1)]
+    (one, result), (other, _) = (named[origin[repeated[0] + step]] for step in (0, 1))
+    seed = toys.seed[repeated[0]] if result.seed is None else result.seed
+    raise InputError(f"{one} and {other} hold the same toys (seed {seed}). Merge each shard once.")
+
+
+def _pooled(named: list[tuple[str, BaseResult]]) -> BaseResult:
     if not named:
         raise InputError("there is no result to merge.")
     first_name, first = named[0]
-    pieces = []
     for name, result in named:
-        if result.toys is None:
+        if result.is_asymptotic:
             raise InputError(f"{name} holds no toys to merge: its method is {result.method}.")
         if result.settings.get("samples") and len(named) > 1:
             raise InputError(f"{name} reweights existing samples. Give all samples to one run instead of merging.")
         if what := difference(first, result):
             raise InputError(f"{first_name} and {name} differ in their {what}, so they cannot be merged.")
-        pieces.append(result.toys)
-    toys = Toys.joined(pieces)
-    order = np.lexsort((toys.index, toys.seed))
-    toys, source = toys[order], np.repeat(np.arange(len(pieces)), list(map(len, pieces)))[order]
-    if len(repeated := np.flatnonzero((np.diff(toys.seed) == 0) & (np.diff(toys.index) == 0))):
-        one, other = (named[source[repeated[0] + step]][0] for step in (0, 1))
-        raise InputError(
-            f"{one} and {other} hold the same toys (seed {toys.seed[repeated[0]]}). Merge each shard once."
-        )
-    check_failures(int(toys.fitted.sum()), int(toys.failed.sum()), "Repeat one of the runs to see why.")
+    tables = {name: _pooled_table(name, named) for name in dict.fromkeys(n for _, one in named for n in one.tables)}
+    for toys in tables.values():
+        check_failures(int(toys.fitted.sum()), int(toys.failed.sum()), "Repeat one of the runs to see why.")
     seeds = {result.seed for _, result in named}
     runs = [record for name, result in named for record in records_of(name, result)]
     # A run that was stopped before its first toy lacks what planning adds.
@@ -102,4 +113,4 @@ def _pooled(named: list[tuple[str, Result]]) -> Result:
             "runs": runs,
         },
     )
-    return with_toys(merged, toys)
+    return merged.with_tables(tables)

@@ -3,18 +3,21 @@
 from typing import Any
 
 from roosig.basics.inputs import Values
+from roosig.inference.points import signal_points
 from roosig.inference.steps import Output, run_asymptotic
 from roosig.io.result import Result
 from roosig.model.hypothesis import Hypothesis
-from roosig.model.points import SignalPoints
+from roosig.model.point_table import PointTable
+from roosig.roofit.sources import as_model
 from roosig.running.settings import Run
-from roosig.stats.grid import Axes, Grid
+from roosig.stats.grid import Axes
 
 
 def scan(
     model: Any,
-    scan: Axes,
+    scan: Axes | None = None,
     *,
+    points: PointTable | None = None,
     set: Values = None,
     null: Values = None,
     two_sided: bool = False,
@@ -27,8 +30,9 @@ def scan(
     """Fit the observed data at every grid point. The p-value is the asymptotic local one at the best.
 
     Args:
-        scan: Maps each parameter to ``"LO:HI:POINTS"`` or to its values.
+        scan, points: As for `global_significance`.
         model, set, null, two_sided, uncapped, bins, ensemble, output, progress: As for `local_significance`.
     """
-    hypothesis = Hypothesis.of(SignalPoints.on(Grid.of(scan)), set, null, two_sided, uncapped, bins, ensemble)
+    signals = signal_points(model := as_model(model), scan, points, set)
+    hypothesis = Hypothesis.of(signals, set, null, two_sided, uncapped, bins, ensemble)
     return run_asymptotic("scan", model, hypothesis, None, Run.of(output=output, progress=progress))

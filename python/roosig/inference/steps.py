@@ -19,8 +19,7 @@ from roosig.model.hypothesis import Hypothesis
 from roosig.model.statistic import Sides
 from roosig.results.from_field import FIELD_PRECISION, with_field
 from roosig.roofit.assembly import assemble
-from roosig.roofit.choices import Options
-from roosig.roofit.sources import Model, open_model
+from roosig.roofit.sources import as_model
 from roosig.running.checkpoints import Checkpoints
 from roosig.running.conditions import computing
 from roosig.running.progress import Progress
@@ -52,7 +51,7 @@ def analysing(
     files: Sequence[Any] = (),
 ) -> Iterator[tuple[Analysis, Workers]]:
     """Check the output first, and start any workers early, so that they load ROOT while the data are fitted."""
-    model = source if isinstance(source, Model) else open_model(source, Options())
+    model = as_model(source)
     check_result_output(run.path, [*model.paths, *files])
     with ExitStack() as stack:
         with Progress(run.progress, "Reading the model"):
@@ -63,13 +62,13 @@ def analysing(
         yield Analysis.of(evaluator, hypothesis, check_limits, run.progress), workers
 
 
-def _settings(run: Run) -> dict[str, Any]:
+def run_settings(run: Run) -> dict[str, Any]:
     return {"precision": None if run.toys else run.target, "toys": run.toys, "shard": run.shard and list(run.shard)}
 
 
 def field_settings(run: Run, level: float, upcrossings: str) -> dict[str, Any]:
     precision = run.precision or FIELD_PRECISION
-    return _settings(run) | {"precision": precision, "level": checked_level(level), "upcrossings": upcrossings}
+    return run_settings(run) | {"precision": precision, "level": checked_level(level), "upcrossings": upcrossings}
 
 
 def with_sampled_field(base: Result, run: Run) -> Result:
@@ -86,7 +85,7 @@ def run_by_toys(
     files = [file for sample in own.samples for file in sample.files]
     with analysing(model, hypothesis, run, limits, files) as (analysis, workers):
         return by_toys(
-            analysis, analysis.result(kind, method, z_local, _settings(run) | own.settings()), own, run, workers
+            analysis, analysis.result(kind, method, z_local, run_settings(run) | own.settings()), own, run, workers
         )
 
 

@@ -2,10 +2,12 @@
 
 import html
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from roosig.basics.arrays import Array
 from roosig.basics.errors import listing
+from roosig.results.base import BaseRecord
 from roosig.results.record import LOCAL_CURVE, Record
 
 METHODS = {
@@ -24,6 +26,8 @@ ENGINES = {
 LARGEST_KNOWN_LOSS = 0.3
 # With fewer effective toys than this, their own scatter says little about the error.
 FEWEST_EFFECTIVE = 10
+# The least width of a table's columns, which holds most numbers of six digits.
+COLUMN_WIDTH = 11
 
 
 def format_p(log_p: float, relative_error: float = 0.0) -> str:
@@ -46,8 +50,13 @@ def format_p(log_p: float, relative_error: float = 0.0) -> str:
     return f"({mantissa:.{digits}f} ± {mantissa * relative_error:.{digits}f})e{exponent:03d}"
 
 
-def format_point(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.6g}" for name, value in values.items())
+def format_value(value: float | str) -> str:
+    """A number, or the label of a model."""
+    return value if isinstance(value, str) else f"{value:.6g}"
+
+
+def format_point(values: Mapping[str, float | str]) -> str:
+    return ", ".join(f"{name} = {format_value(value)}" for name, value in values.items())
 
 
 def title(result: Record) -> str:
@@ -77,11 +86,7 @@ def _toy_lines(result: Record) -> Iterator[tuple[str, str]]:
             "chi-squared",
             ", ".join(f"p = {result.p_wilks(dof):.3g} for {dof} dof" for dof in range(1, len(result.best_fit) + 1)),
         )
-    yield (
-        "toys",
-        f"{result.n_toys:,} ({result.n_fitted:,} fitted exactly, {result.n_failed:,} failed), "
-        f"effective size {result.effective_toys:,.0f}",
-    )
+    yield "toys", f"{toy_totals(result)}, effective size {result.effective_toys:,.0f}"
     if result.largest_weight_share is not None:
         yield "largest weight", f"{result.largest_weight_share:.2%} of p"
     if result.p_bounds and result.p_bounds[0] != result.p_bounds[1] and result.n_toys:
@@ -99,8 +104,9 @@ def _field_lines(result: Record) -> Iterator[tuple[str, str]]:
             "Z in toys",
             "mean {}, width {} ".format(*ranges) + f"({result.n_fitted:,} toys, {result.n_failed} failed)",
         )
-    more = " or more" * ((result.grid_loss or 0) > LARGEST_KNOWN_LOSS)
-    yield "grid", f"lowers the trials factor by {result.grid_loss:.1%}{more} against a continuous scan"
+    if result.grid_loss is not None:
+        more = " or more" * (result.grid_loss > LARGEST_KNOWN_LOSS)
+        yield "grid", f"lowers the trials factor by {result.grid_loss:.1%}{more} against a continuous scan"
     for source, found in result.crossings.items():
         count, error = found.at(found.level)
         size = f"n1 = {found.n1:.3g}, n2 = {found.n2:.3g}" if found.n2 else f"{found.regions:.3g} regions"
@@ -153,24 +159,33 @@ def lines(result: Record) -> Iterator[tuple[str, str]]:
     if result.covariance:
         yield from _field_lines(result)
     yield from _fit_lines(result)
+    is_thin = 0 < result.effective_toys < FEWEST_EFFECTIVE
+    thin = "So few toys count that p may be much larger than its error says. Throw more." if is_thin else None
+    yield from run_lines(result, filter(None, [thin, result.comparison]))
+
+
+def toy_totals(result: BaseRecord) -> str:
+    return f"{result.n_toys:,} ({result.n_fitted:,} fitted exactly, {result.n_failed:,} failed)"
+
+
+def run_lines(result: BaseRecord, notes: Iterable[str] = ()) -> Iterator[tuple[str, str]]:
+    """The last lines of every report, with further ``notes`` before the result's own."""
+    if result.prefit:
+        yield "prefit", "nuisance parameters at their stored values; no observed data were used"
     if result.engine:
         yield "engine", ENGINES[result.engine]
     if result.seed is not None:
         yield "seed", str(result.seed)
     if shard := result.settings.get("shard"):
         yield "shard", f"{shard[0]}/{shard[1]}; combine with roosig merge"
-    if 0 < result.effective_toys < FEWEST_EFFECTIVE:
-        yield "note", "So few toys count that p may be much larger than its error says. Throw more."
     if not result.is_complete:
         held = "these are the toys so far" if result.n_toys else "this is only the fit of the observed data"
         yield "note", f"The run is not finished; {held}."
-    if result.comparison:
-        yield "note", result.comparison
-    for note in result.notes:
+    for note in (*notes, *result.notes):
         yield "note", note
 
 
-def where_saved(result: Record, path: Path | None) -> str:
+def where_saved(result: BaseRecord, path: Path | None) -> str:
     """A sentence to follow the cause of a run's stop."""
     if path is None:
         return ""
@@ -179,25 +194,33 @@ def where_saved(result: Record, path: Path | None) -> str:
     return f" The fit of the observed data is in {path}."
 
 
-def as_text(result: Record) -> str:
-    rows = list(lines(result))
+def as_text(result: BaseRecord) -> str:
+    rows = list(result.lines())
     width = max(len(label) for label, _ in rows)
-    return "\n".join([title(result), *(f"  {label:<{width}}  {text}" for label, text in rows)])
+    return "\n".join([result.heading(), *(f"  {label:<{width}}  {text}" for label, text in rows)])
 
 
-def as_html(result: Record) -> str:
+def as_html(result: BaseRecord) -> str:
     cell = '<{0} style="text-align:left">{1}</{0}>'.format
     rows = "".join(
-        f"<tr>{cell('th', html.escape(label))}{cell('td', html.escape(text))}</tr>" for label, text in lines(result)
+        f"<tr>{cell('th', html.escape(label))}{cell('td', html.escape(text))}</tr>" for label, text in result.lines()
     )
-    return f"<table><caption>{html.escape(title(result))}</caption>{rows}</table>"
+    return f"<table><caption>{html.escape(result.heading())}</caption>{rows}</table>"
+
+
+def as_table(columns: Iterable[tuple[str, Array]]) -> str:
+    """Columns of numbers or labels under their names."""
+    cells = [[name, *map(format_value, own)] for name, own in columns]
+    widths = [max(COLUMN_WIDTH, *map(len, column)) for column in cells]
+    return "\n".join(
+        "".join(f" {cell:>{width}}" for cell, width in zip(row, widths, strict=True))
+        for row in zip(*cells, strict=True)
+    )
 
 
 def scan_table(result: Record) -> str:
     scan = result.scan
     assert scan
+    further = {"p": scan.p, "p error": scan.p_error, "expected Z": scan.z_expected}
     columns = [*scan.grid.columns.items(), ("q", scan.q), ("Z", scan.z), *scan.pois.items()]
-    rows = zip(*(values for _, values in columns), strict=True)
-    return "\n".join(
-        ["".join(f" {name:>11}" for name, _ in columns), *("".join(f" {value:11.6g}" for value in row) for row in rows)]
-    )
+    return as_table([*columns, *((name, values) for name, values in further.items() if values is not None)])

@@ -1,7 +1,5 @@
 """Writing a result file; docs/format.md describes it."""
 
-import json
-import math
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -11,24 +9,33 @@ import uproot
 
 from roosig.basics.arrays import Array
 from roosig.basics.errors import ErrorWithResult, InputError
+from roosig.io.encoding import to_json
 from roosig.io.files import check_result_output, replacing
 from roosig.io.histograms import histograms, matrix_histogram
+from roosig.results.base import BaseRecord
 from roosig.results.record import Record
 
-FORMAT_VERSION = 2
-IN_TREES = ("curves", "scan", "toys", "covariance", "crossings")
-NUMBERS = (
-    "q_obs p_value p_error log10_p z z_error p_asymptotic p_local z_local trials_factor n_toys n_failed effective_toys "
-).split()
+FORMAT_VERSION = 3
+# The fields of a significance that have trees or histograms of their own.
+IN_TREES = ("curves", "scan", "covariance", "crossings")
+# The entries of a tree that are compressed at once. It bounds only the memory.
+BASKET_ENTRIES = 1_000_000
 
 
-def _description(result: Record) -> dict[str, Any]:
-    grid = result.scan.grid if result.scan else result.covariance.grid if result.covariance else None
-    return {
+def _description(result: BaseRecord) -> dict[str, Any]:
+    apart = ("tables", *IN_TREES) if isinstance(result, Record) else ("tables",)
+    description = {
         "format": "roosig",
         "format_version": FORMAT_VERSION,
-        "result": {field.name: getattr(result, field.name) for field in fields(result) if field.name not in IN_TREES},
+        "result": {field.name: getattr(result, field.name) for field in fields(result) if field.name not in apart},
+        "tables": {name: len(toys) for name, toys in result.tables.items()},
+    }
+    if not isinstance(result, Record):
+        return description
+    grid = result.scan.grid if result.scan else result.covariance.grid if result.covariance else None
+    return description | {
         "axes": {name: values.tolist() for name, values in grid.axes.items()} if grid else {},
+        "points": {name: values.tolist() for name, values in grid.listed.items()} if grid and grid.listed else None,
         "pois": list(result.scan.pois) if result.scan else [],
         "curves": list(result.curves),
         "crossings": {source: asdict(found) for source, found in result.crossings.items()},
@@ -36,24 +43,17 @@ def _description(result: Record) -> dict[str, Any]:
     }
 
 
-def _trees(result: Record) -> dict[str, dict[str, Array]]:
-    """Branches are numbered, since a parameter's name need not be a valid branch name."""
-    numbers = {name: getattr(result, name) for name in NUMBERS}
-    numbers |= {f"best_{place}": value for place, value in enumerate(result.best_point.values())}
-    numbers |= dict(zip(("p_low", "p_high"), result.p_bounds or (math.nan, math.nan), strict=True))
-    trees = {"summary/numbers": {name: np.array([float(value)]) for name, value in numbers.items()}}
-    if scan := result.scan:
-        trees["scan/points"] = {"q": scan.q, "z": scan.z}
-        for prefix, columns in (("axis", scan.grid.columns), ("poi", scan.pois)):
-            trees["scan/points"] |= {f"{prefix}_{place}": values for place, values in enumerate(columns.values())}
-    if result.toys is not None:
-        trees["toys/toys"] = result.toys.columns
-    for method, curve in result.curves.items():
+def _trees(result: BaseRecord) -> dict[str, dict[str, Array]]:
+    trees = {"summary/numbers": {name: np.array([float(value)]) for name, value in result.numbers().items()}}
+    if columns := result.point_columns():
+        trees["scan/points"] = columns
+    trees |= {f"toys/{name}": toys.columns for name, toys in result.tables.items()}
+    for method, curve in result.curves.items() if isinstance(result, Record) else ():
         trees[f"curves/{method.replace('-', '_')}"] = asdict(curve)
     return trees
 
 
-def write_result(result: Record, path: Path, like: Path | None = None) -> None:
+def write_result(result: BaseRecord, path: Path, like: Path | None = None) -> None:
     """``like`` is the file whose permissions to take, if not the one that is replaced."""
     try:
         check_result_output(path)
@@ -62,14 +62,14 @@ def write_result(result: Record, path: Path, like: Path | None = None) -> None:
         raise ErrorWithResult(str(error), result) from error
 
 
-def _write(result: Record, path: Path, like: Path | None) -> None:
+def _write(result: BaseRecord, path: Path, like: Path | None) -> None:
     # An open file keeps uproot from reading a colon in the name as a protocol or an object.
     with replacing(path, like) as scratch, scratch.open("w+b") as handle, np.errstate(all="ignore"):
         with uproot.recreate(handle, compression=uproot.ZSTD(1)) as file:
-            file["summary/roosig"] = json.dumps(_description(result), default=lambda value: value.item())
-            for name, histogram in histograms(result):
+            file["summary/roosig"] = to_json(_description(result))
+            for name, histogram in histograms(result) if isinstance(result, Record) else ():
                 file[name] = histogram
-            if covariance := result.covariance:
+            if isinstance(result, Record) and (covariance := result.covariance):
                 file["field/factor"] = matrix_histogram(
                     "Factor of the covariance", "grid point", "source", covariance.factor
                 )
@@ -78,6 +78,7 @@ def _write(result: Record, path: Path, like: Path | None) -> None:
                         "Signed Z of fitted toys", "toy", "grid point", covariance.scans
                     )
             for name, columns in _trees(result).items():
-                tree = file.mktree(name, {key: values.dtype for key, values in columns.items()})
-                for start in range(0, len(next(iter(columns.values()))), 1_000_000):
-                    tree.extend({key: values[start : start + 1_000_000] for key, values in columns.items()})
+                types = {key: np.dtype((values.dtype, values.shape[1:])) for key, values in columns.items()}
+                tree = file.mktree(name, types)
+                for start in range(0, len(next(iter(columns.values()))), BASKET_ENTRIES):
+                    tree.extend({key: values[start : start + BASKET_ENTRIES] for key, values in columns.items()})

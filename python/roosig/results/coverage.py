@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from roosig.basics.errors import listing
-from roosig.results.record import Record
+from roosig.results.base import BaseRecord
 
 # A run's ``name``, ``seed``, ``shard``, ``is_complete`` and ``versions``, as a merged result's settings keep them.
 RunRecord = dict[str, Any]
@@ -14,7 +14,7 @@ RunRecord = dict[str, Any]
 RUNS_LISTED, RUNS_FOR_EACH_VERSION = 100, 3
 
 
-def records_of(name: str, result: Record) -> list[RunRecord]:
+def records_of(name: str, result: BaseRecord) -> list[RunRecord]:
     """The runs in a result. One that was merged and then resumed has become a single run."""
     own = {"seed": result.seed, "shard": result.settings.get("shard"), "is_complete": result.is_complete}
     return list(result.settings.get("runs") or [{"name": name, **own, "versions": dict(result.versions)}])

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from roosig.results.record import AnyRecord, Record
+from roosig.results.record import LOCAL_CURVE, LOCAL_TABLE, MAIN_TABLE, AnyRecord, Record
 from roosig.stats import wilks
 from roosig.stats.estimate import Tally, curve, tail_start
-from roosig.stats.toys import Toys
+from roosig.stats.toys import Curve, Toys
 
 # Toys and asymptotics are said to differ by more than this ratio, if that is so many standard errors.
 NOTABLE_RATIO, NOTABLE_PULL = 1.2, 3.0
@@ -20,10 +20,25 @@ CURVE_STEPS, LOWEST_TOP_Z = 60, 3
 USER_CURVE_POINTS, TOP_QUANTILE = 60, 0.98
 
 
-def with_toys(result: AnyRecord, toys: Toys) -> AnyRecord:
-    """Fill in everything that follows from the toys."""
-    is_own = result.has_user_statistic
-    start = float(tail_start(result.q_obs, is_own))
+def _curve(result: Record, toys: Toys) -> Curve:
+    if is_own := result.has_user_statistic:
+        thresholds = np.quantile(toys.q[np.isfinite(toys.q)], np.linspace(0, TOP_QUANTILE, USER_CURVE_POINTS))
+    else:
+        z = wilks.signed_root(result.q_obs)
+        thresholds = wilks.signed_square(np.linspace(min(z, 0), max(z + 1, LOWEST_TOP_Z), CURVE_STEPS + 1))
+    return curve(toys, np.union1d(thresholds, [result.q_obs]), is_own, not is_own and not result.uncapped)
+
+
+def from_tables(result: AnyRecord) -> AnyRecord:
+    """Fill in everything that follows from the result's toys."""
+    local = result.tables.get(LOCAL_TABLE)
+    if local and Tally.of(local, float(tail_start(result.q_obs))).effective:
+        result = replace(result, curves={**result.curves, LOCAL_CURVE: _curve(result, local)})
+    return _with_p(result, result.tables.get(MAIN_TABLE, Toys.joined([])))
+
+
+def _with_p(result: AnyRecord, toys: Toys) -> AnyRecord:
+    start = float(tail_start(result.q_obs, result.has_user_statistic))
     tally = Tally.of(toys, start)
     log_p, error = (0.0, 0.0) if result.has_no_excess else (tally.log_p, tally.relative_error)
     bounds = (math.exp(log_p), math.exp(log_p))
@@ -32,27 +47,15 @@ def with_toys(result: AnyRecord, toys: Toys) -> AnyRecord:
         bounds = (math.exp(Tally.of(low, start).log_p), math.exp(Tally.of(high, start).log_p))
     if log_p == -math.inf:
         bounds = (0.0, max(bounds[1], min(LIMIT_FOR_NONE / len(toys), 1)))
-    curves = dict(result.curves)
-    if len(toys):
-        if is_own:
-            thresholds = np.quantile(toys.q[np.isfinite(toys.q)], np.linspace(0, TOP_QUANTILE, USER_CURVE_POINTS))
-        else:
-            z = wilks.signed_root(result.q_obs)
-            thresholds = wilks.signed_square(np.linspace(min(z, 0), max(z + 1, LOWEST_TOP_Z), CURVE_STEPS + 1))
-        is_capped = not is_own and not result.uncapped
-        curves[result.method] = curve(toys, np.union1d(thresholds, [result.q_obs]), is_own, is_capped)
+    curves = {**result.curves, result.method: _curve(result, toys)} if len(toys) else result.curves
     result = replace(
         result,
         log_p=log_p,
         relative_error=error,
-        n_toys=len(toys),
-        n_fitted=int(toys.fitted.sum()),
-        n_failed=int(toys.failed.sum()),
         p_bounds=bounds,
         effective_toys=tally.effective,
         curves=curves,
         largest_weight_share=tally.largest_share if tally.total > 0 and log_p else None,
-        toys=toys,
     )
     return replace(result, comparison=_comparison(result))
 

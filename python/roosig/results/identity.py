@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from roosig.results.record import Record
+from roosig.results.base import BaseRecord
 
 WHAT_DIFFERS = {
     "hypothesis": "scan, fixed parameters, null, sidedness, POI range, --bins or --ensemble",
     "model": "model",
     "data": "data",
-    "proposal": "proposal (method, --z-local, mixture or statistic)",
+    "proposal": "proposal (method, --z-local, signal, mixture or statistic)",
 }
 # Sums of many log densities differ by about this much between machines and versions of ROOT.
 RATE_TOLERANCE = 1e-5
@@ -20,7 +20,7 @@ STATISTIC_TOLERANCE = 1e-4
 ROUNDING = 1e-12
 
 
-def model_difference(one: Record, other: Record, keys: tuple[str, ...] = ("data",)) -> str | None:
+def model_difference(one: BaseRecord, other: BaseRecord, keys: tuple[str, ...] = ("data",)) -> str | None:
     """Name what differs in the likelihoods. The digests under ``keys`` must be equal."""
     if one.identity.get("scheme") != other.identity.get("scheme"):
         return "version of roosig, and with it in how the model is identified"
@@ -33,29 +33,33 @@ def model_difference(one: Record, other: Record, keys: tuple[str, ...] = ("data"
     return None
 
 
-def _same_statistic(one: Record, other: Record) -> bool:
+def _same_statistic(one: BaseRecord, other: BaseRecord) -> bool:
     """Compare the values on the observed data and on the fixed datasets, in whatever unit the statistic has."""
-    first, second = (np.array([result.q_obs, *result.identity.get("statistic", [])]) for result in (one, other))
+    first, second = (np.array([*result.observed_q, *result.identity.get("statistic", [])]) for result in (one, other))
     finite = np.isfinite(first)
     if first.shape != second.shape or not np.array_equal(first[~finite], second[~finite], equal_nan=True):
         return False
     first, second = first[finite], second[finite]
     # Values near zero are judged by the observed one. The spread keeps a large offset from hiding a change.
-    size = np.minimum(np.maximum(np.abs(first), abs(one.q_obs)), np.ptp(first) or np.inf)
+    size = np.minimum(np.maximum(np.abs(first), abs(one.observed_q[0])), np.ptp(first) or np.inf)
     return bool(np.all(np.abs(first - second) <= STATISTIC_TOLERANCE * size + ROUNDING * np.abs(first)))
 
 
-def difference(one: Record, other: Record) -> str | None:
+def difference(one: BaseRecord, other: BaseRecord) -> str | None:
     """Name what differs. Digests must be equal; numbers may differ as they do between machines."""
     if what := model_difference(one, other, tuple(WHAT_DIFFERS)):
         return what
+    if one.kind != other.kind:
+        return f"kind ({one.kind} and {other.kind})"
     if one.settings.get("statistic"):
         if not _same_statistic(one, other):
             return "statistic, which returns other values for the same data"
-    elif abs(one.q_obs - other.q_obs) > Q_TOLERANCE + Q_RELATIVE_TOLERANCE * abs(one.q_obs):
+    elif one.observed_q.shape != other.observed_q.shape or not np.allclose(
+        other.observed_q, one.observed_q, Q_RELATIVE_TOLERANCE, Q_TOLERANCE
+    ):
         return "fit of the observed data"
     # Toys are thrown at the null fit, which must agree within each parameter's error.
-    first, second = (result.ensemble or result.null_fit for result in (one, other))
+    first, second = one.thrown_at, other.thrown_at
     if any(abs(first[name] - second[name]) > error for name, error in one.identity["scales"].items()):
         return "fit of the observed data"
     return None

@@ -12,17 +12,58 @@ from roosig.stats import wilks
 from roosig.stats.covariance import Covariance
 from roosig.stats.crossings import Crossings
 from roosig.stats.grid import Grid
-from roosig.stats.toys import Toys
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """The observed data at each signal point: q, and the best-fit POIs."""
+    """The observed data at each signal point: q, and the best-fit POIs.
+
+    Toys add the local p, as ``log_p`` with its ``relative_error``, and ``--expected`` the median Z of a signal there.
+    """
 
     grid: Grid
     q: Array
     z: Array
     pois: Mapping[str, Array]
+    log_p: Array | None = None
+    relative_error: Array | None = None
+    z_expected: Array | None = None
+    z_expected_error: Array | None = None
+
+    @property
+    def p(self) -> Array | None:
+        return None if self.log_p is None else np.exp(self.log_p)
+
+    @property
+    def p_error(self) -> Array | None:
+        return None if self.log_p is None else np.exp(self.log_p) * self.relative_error
+
+    @property
+    def p_expected(self) -> Array | None:
+        return None if self.z_expected is None else np.exp(wilks.log_tail(self.z_expected))
+
+    @property
+    def optional_columns(self) -> dict[str, Array]:
+        """Those of the fields after ``pois`` that this scan has."""
+        names = "log_p", "relative_error", "z_expected", "z_expected_error"
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The data of one channel along one observable, and the events that the ``null`` and the ``best`` fit expect.
+
+    Unless the channel ``is_binned``, its events have been counted between the ``edges``. A count has no edges, and one
+    value in each array. Bins outside the fit range are NaN.
+    """
+
+    channel: str
+    observable: str
+    edges: Array | None
+    counts: Array
+    null: Array
+    best: Array
+    is_binned: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -72,7 +113,6 @@ class ObservedFits:
     best_point: Mapping[str, float] = field(default_factory=dict)
     best_fit: Mapping[str, float] = field(default_factory=dict)
     null_fit: Mapping[str, float] = field(default_factory=dict)
-    ensemble: Mapping[str, float] = field(default_factory=dict)
     pulls: Mapping[str, float] = field(default_factory=dict)
     at_bounds: Mapping[str, float] = field(default_factory=dict)
     pdf_choices: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
@@ -97,12 +137,8 @@ class ObservedFits:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ToyTotals:
-    """The toys, and what they say of their own quality."""
+    """What the toys say of their own quality."""
 
-    toys: Toys | None = None
-    n_toys: int = 0
-    n_fitted: int = 0
-    n_failed: int = 0
     p_bounds: tuple[float, float] | None = None
     effective_toys: float = 0.0
     largest_weight_share: float | None = None

@@ -1,4 +1,4 @@
-"""A result as plain data. `roosig.io.result.Result` adds its text and its file."""
+"""A significance as plain data. `roosig.io.result.Result` adds its text and its file."""
 
 import math
 from collections.abc import Mapping
@@ -10,13 +10,15 @@ import numpy as np
 from roosig.basics import inputs
 from roosig.basics.arrays import Array
 from roosig.basics.errors import not_found
-from roosig.results.parts import FieldModel, ObservedFits, Provenance, PValue, ToyTotals
+from roosig.results.base import BaseRecord, plain
+from roosig.results.parts import FieldModel, ObservedFits, PValue, ToyTotals
 from roosig.stats import wilks
-from roosig.stats.toys import Curve
+from roosig.stats.toys import Curve, Toys
 
 # Among the curves of a global result, that of the toys at the best point alone.
 LOCAL_CURVE = "local-toys"
-# The chi-squared tail is found by recursion, one call for every two degrees of freedom.
+# The tables of the toys behind p, and of those behind that curve.
+MAIN_TABLE, LOCAL_TABLE = "toys", "local"
 # The χ² tail recurses once for every two degrees of freedom, so their number is limited.
 MAX_DOF = 1000
 
@@ -24,36 +26,40 @@ MAX_DOF = 1000
 HEADLINE = (
     "kind method q_obs q_centres p_value p_error log10_p z z_error p_asymptotic z_asymptotic n_toys n_fitted n_failed "
     "p_bounds effective_toys best_fit two_sided uncapped engine seed is_asymptotic is_complete notes "
-    "pulls at_bounds pdf_choices largest_weight_share comparison "
+    "pulls at_bounds pdf_choices largest_weight_share comparison prefit "
 ).split()
 GLOBAL_HEADLINE = ["p_local", "p_local_error", "z_local", "trials_factor", "trials_factor_error", "best_point"]
-
-
-def _plain(value: Any) -> Any:
-    """A value as strict JSON allows it, which has no infinity."""
-    if isinstance(value, Mapping):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if isinstance(value, tuple | list):
-        return [_plain(entry) for entry in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+NUMBERS = (
+    "q_obs p_value p_error log10_p z z_error p_asymptotic p_local z_local trials_factor n_toys n_failed effective_toys "
+).split()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Record(PValue, ObservedFits, ToyTotals, FieldModel, Provenance):
+class Record(PValue, ObservedFits, ToyTotals, FieldModel, BaseRecord):
     """All that a result holds, and what follows from more than one of its parts. docs/api.md describes the fields."""
 
-    kind: str
-    method: str
+    SIDE_TABLES = (LOCAL_TABLE,)
+
     curves: Mapping[str, Curve] = field(default_factory=dict)
+
+    @property
+    def toys(self) -> Toys | None:
+        """Those behind p."""
+        return self.tables.get(MAIN_TABLE)
+
+    @property
+    def observed_q(self) -> Array:
+        return self.scan.q if self.scan and self.kind == "scan" else np.array([self.q_obs])
+
+    @property
+    def thrown_at(self) -> Mapping[str, float]:
+        # Files of format 1 have no ensemble of their own.
+        return self.ensemble or self.null_fit
 
     @property
     def p_error(self) -> float:
         # With no toy in the tail, one toy's worth is all that can be said.
         return 1 / self.n_toys if self.n_toys and self.log_p == -math.inf else self.p_value * self.relative_error
-
-    @property
-    def is_asymptotic(self) -> bool:
-        return self.toys is None
 
     @property
     def is_only_scan(self) -> bool:
@@ -126,7 +132,6 @@ class Record(PValue, ObservedFits, ToyTotals, FieldModel, Provenance):
         return np.sqrt(curve.q[shown]), factor[shown], (factor * np.hypot(curve.relative_error, local_error))[shown]
 
     def to_dict(self) -> dict[str, Any]:
-        """The numbers that ``--json`` prints. What is infinite or undefined is None."""
         summary = {name: getattr(self, name) for name in HEADLINE + GLOBAL_HEADLINE * (self.kind != "local")}
         if self.scan and (self.kind == "scan" or not self.is_complete):
             columns = {"points": self.scan.grid.columns, "best_fit": self.scan.pois}
@@ -134,12 +139,29 @@ class Record(PValue, ObservedFits, ToyTotals, FieldModel, Provenance):
                 key: {name: values.tolist() for name, values in group.items()} for key, group in columns.items()
             }
             summary["scan"] |= {"q": self.scan.q.tolist(), "z": self.scan.z.tolist()}
+            further = "p", "p_error", "z_expected", "z_expected_error", "p_expected"
+            summary["scan"] |= {name: values for name in further if (values := getattr(self.scan, name)) is not None}
         if self.covariance:
             summary |= {"covariance": self.covariance.method, "grid_loss": self.grid_loss}
             summary["crossings"] = {name: found.summary(self.q_obs) for name, found in self.crossings.items()}
             if self.covariance.mean is not None and self.covariance.width is not None:
                 summary |= {"z_mean": self.covariance.mean.tolist(), "z_width": self.covariance.width.tolist()}
-        return dict(_plain(summary))
+        return dict(plain(summary))
+
+    def numbers(self) -> dict[str, float]:
+        numbers = {name: getattr(self, name) for name in NUMBERS}
+        best = enumerate(self.best_point.values())
+        numbers |= {f"best_{place}": math.nan if isinstance(value, str) else value for place, value in best}
+        return numbers | dict(zip(("p_low", "p_high"), self.p_bounds or (math.nan, math.nan), strict=True))
+
+    def point_columns(self) -> dict[str, Array]:
+        """Branches are numbered, since a parameter's name need not be a valid branch name."""
+        if not (scan := self.scan):
+            return {}
+        branches = {"q": scan.q, "z": scan.z, **scan.optional_columns}
+        for prefix, columns in (("axis", scan.grid.numbered_columns), ("poi", scan.pois)):
+            branches |= {f"{prefix}_{place}": values for place, values in enumerate(columns.values())}
+        return branches
 
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)

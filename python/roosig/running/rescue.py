@@ -3,25 +3,26 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from roosig.basics.errors import InputError
-from roosig.io.result import Result
+from roosig.io.result import BaseResult
 from roosig.results.identity import difference
 
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, with the observed scan and the toys so far as ``result``, and the file that holds it as ``path``."""
 
-    def __init__(self, result: Result, path: Path | None) -> None:
+    def __init__(self, result: Any, path: Path | None) -> None:
         super().__init__()
         self.result, self.path = result, path
 
 
-def same_shard(one: Result, other: Result) -> bool:
+def same_shard(one: BaseResult, other: BaseResult) -> bool:
     return one.settings.get("shard") == other.settings.get("shard")
 
 
-def _may_replace(output: Path, result: Result) -> bool:
+def _may_replace(output: Path, result: BaseResult) -> bool:
     """An unfinished result takes the place of nothing but an earlier state of the same run."""
     from roosig.io.reading import load_result
 
@@ -38,7 +39,7 @@ def _may_replace(output: Path, result: Result) -> bool:
 class Rescue:
     """An unfinished result and where it goes. ``fuller`` is a file of the same run that holds more toys."""
 
-    result: Result
+    result: BaseResult
     output: Path | None
     checkpoint: Path | None
     fuller: Path | None

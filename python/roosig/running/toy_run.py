@@ -1,22 +1,15 @@
-"""Throwing blocks of toys until there are enough."""
+"""Throwing toys until the tail beyond a value of q is known well enough, and mending their mixture on the way."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Callable
 
 import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError
-from roosig.io.result import Result
-from roosig.results.from_toys import with_toys
-from roosig.running.checkpoints import Checkpoints
-from roosig.running.progress import Progress
-from roosig.running.settings import MAX_TOYS, Run
-from roosig.running.workers import Workers
-from roosig.sampling.blocks import Block, blocks
-from roosig.sampling.failures import ENOUGH_FITS, check_failures
+from roosig.running.settings import Run
+from roosig.running.throwing import Thrower
+from roosig.sampling.blocks import Block
 from roosig.sampling.learning import log_largest_weight
 from roosig.sampling.sampler import Sampler
 from roosig.stats.estimate import Tally, tail_start
@@ -59,13 +52,6 @@ def _needed(tally: Tally, run: Run, is_certain: bool) -> float:
     return tally.count * max(wanting)
 
 
-def _stored(toys: Toys, block: Block, largest: int) -> Toys | None:
-    """An earlier run's toys of this block. A block that was cut to another length holds other toys."""
-    whole = Block.whole_size(block.start, largest)
-    low, high = np.searchsorted(toys.index, [block.start, block.start + whole])
-    return toys[low:high] if high - low == block.size else None
-
-
 def _heavy_share(toys: Toys, start: float, tally: Tally, q: float) -> float:
     """The share of p so far that rests on those toys of a block whose weights show a gap in the mixture."""
     if tally.total <= 0:
@@ -76,84 +62,41 @@ def _heavy_share(toys: Toys, start: float, tally: Tally, q: float) -> float:
 
 
 def run_toys(
-    sampler: Sampler,
-    base: Result,
-    run: Run,
-    workers: Workers,
-    checkpoints: Checkpoints | None,
-    cause: str,
-    mend: Mend | None = None,
-) -> Result:
-    """Blocks count in their order, so the run stops and mends at the same toy however it is spread.
+    thrower: Thrower, table: str, sampler: Sampler, q: float, cause: str, mend: Mend | None = None, plain: bool = False
+) -> None:
+    """Fill a table of the run. Blocks count in their order, so it stops and mends at the same toy however it is spread.
 
-    ``cause`` says why toys would fail, should most of them do so. Each toy has the weight of the mixture that it came
-    from, so those from before and after a ``mend`` can be pooled.
+    Args:
+        thrower: That of the run.
+        table: The name of the table.
+        sampler: What throws the toys.
+        q: Where the tail starts.
+        cause: Why toys would fail, should most of them do so.
+        mend: Widens the mixture. Each toy has the weight of the mixture that it came from, so all can be pooled.
+        plain: Whether these are plain toys, of which few are expected to count.
     """
-    first, step = (run.shard[0] % run.shard[1], run.shard[1]) if run.shard else (0, 1)
-    earlier, largest = checkpoints.toys if checkpoints else Toys.joined([]), sampler.largest_block
-    start, is_certain = float(tail_start(base.q_obs, bool(sampler.statistic))), base.has_no_excess
-    tally, pieces, least = Tally(), list[Toys](), MIN_TOYS
-    done = fitted = failed = mends = 0
-
-    def so_far() -> Result:
-        return with_toys(base, Toys.joined(pieces))
-
-    def schedule() -> Iterator[Block]:
-        return islice(blocks(largest, run.toys or MAX_TOYS), first + step * done, None, step)
-
-    def throwing() -> Generator[Toys, None, None]:
-        return workers.results(
-            sampler,
-            (block for block in schedule() if _stored(earlier, block, largest) is None),
-            lambda: tally.count / min(_needed(tally, run, is_certain), MAX_TOYS),
-            lambda: not sampler.statistic and sampler.mixture.likelihood.evaluator.is_portable,
-        )
-
-    if checkpoints:
-        checkpoints.so_far = so_far
-    thrown = throwing()
-    with Progress(run.progress, "Throwing toys", " toys") as progress:
-        for block in schedule():
-            toys = _stored(earlier, block, largest) or next(thrown)
-            fitted, failed = fitted + int(toys.fitted.sum()), failed + int(toys.failed.sum())
-            if fitted >= ENOUGH_FITS:
-                check_failures(fitted, failed, cause)
-            pieces.append(toys)
-            done += 1
+    run, start = thrower.run, float(tail_start(q, bool(sampler.statistic)))
+    is_certain = q <= 0 and not sampler.statistic and not sampler.uncapped
+    tally, least, mends = Tally(), MIN_TOYS, 0
+    with thrower.stream(table, sampler, cause) as stream:
+        for block, toys in stream:
             tally += Tally.of(toys, start)
-            needed = _needed(tally, run, is_certain)
-            # With a fixed number of toys, shards must give the toys of a single run, and so cannot mend.
-            if (
-                mend
-                and run.toys is None
-                and mends < MOST_MENDS
-                and (heavy := _heavy_share(toys, start, tally, base.q_obs))
-            ):
-                thrown.close()
+            stream.needed = _needed(tally, run, is_certain)
+            stream.status = f"p = {math.exp(tally.log_p):.3g} ± {tally.relative_error:.1%}"
+            if run.toys is not None:
+                # With a fixed number of toys, shards must give the toys of a single run, and so cannot mend.
+                continue
+            if mend and mends < MOST_MENDS and (heavy := _heavy_share(toys, start, tally, q)):
                 sampler, mends = mend(sampler, block, np.flatnonzero(toys.q >= start), mends), mends + 1
-                if heavy > GRAVE_SHARE:
-                    tally, pieces = Tally(), []
-                thrown, least = throwing(), max(round(PROBATION * tally.count), MIN_TOYS)
+                stream.switch(sampler, drop=heavy > GRAVE_SHARE)
+                tally = tally if stream.count else Tally()
+                least = max(round(PROBATION * tally.count), MIN_TOYS)
+            elif stream.is_catching_up:
                 continue
-            if len(earlier) and block.start + block.size <= earlier.index[-1]:
-                continue
-            if run.toys is None and tally.count >= max(needed, least):
+            elif tally.count >= max(stream.needed, least):
                 break
-            is_fruitless = tally.count > MAX_FRUITLESS and tally.effective < MIN_FRUIT
-            if run.toys is None and base.method == "toys" and is_fruitless:
+            elif not plain and tally.count > MAX_FRUITLESS and tally.effective < MIN_FRUIT:
                 raise InputError(
-                    f"hardly any of {tally.count:,} toys count at q = {base.q_obs:g}. The model may not allow "
+                    f"hardly any of {tally.count:,} toys count at q = {q:g}. The model may not allow "
                     "that q, or only far beyond the range of a parameter (--range)."
                 )
-            total = max(round(needed), tally.count) if math.isfinite(needed) else None
-            progress.show(tally.count, total, f"p = {math.exp(tally.log_p):.3g} ± {tally.relative_error:.1%}")
-            if checkpoints:
-                checkpoints.save_if_due(tally.count)
-        else:
-            if run.toys is None:
-                base = replace(
-                    base, notes=(*base.notes, f"Stopped at the limit of {MAX_TOYS:,} toys, short of the precision.")
-                )
-        check_failures(fitted, failed, cause)
-        thrown.close()
-        return so_far()

@@ -48,6 +48,11 @@ class Sampler:
         wanted = min(len(likelihood.terms) // TERMS_FOR_EACH_TOY, MOST_TOYS_FOR_TERMS, MOST_EVENTS // events)
         return size * max(wanted // size, 1)
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether it may move to other processes unasked. A user's statistic may not survive that."""
+        return not self.statistic and self.mixture.likelihood.evaluator.is_portable
+
     def draw(self, block: Block) -> tuple[Batch, Array, Array]:
         """Return a block's toys, their components, and the uniform numbers that decide which are fitted."""
         rng = stream(self.seed, Stream.TOYS, block.start)

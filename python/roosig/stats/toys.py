@@ -29,23 +29,29 @@ class Curve:
 
 
 @dataclass(frozen=True, eq=False)
-class Toys(Rows):
-    """One row for each toy; docs/format.md describes the columns."""
+class ToyTable(Rows):
+    """For each toy, which it is and how its fits went. Subclasses add columns, ``[toy]`` or ``[toy, k]``."""
 
     seed: Array
     index: Array
+    fitted: Array
+    failed: Array
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Toys(ToyTable):
+    """Weighted toys with their statistic; docs/format.md describes the columns."""
+
     component: Array
     log_weight: Array
     q: Array
     q_quick: Array
     fit_chance: Array
-    fitted: Array
-    failed: Array
     grid_index: Array
-
-    @property
-    def columns(self) -> dict[str, Array]:
-        return dict(vars(self))
 
     @classmethod
     def blank(cls, seed: int, start: int, count: int) -> "Toys":
@@ -64,4 +70,4 @@ class Toys(Rows):
 
     @classmethod
     def joined(cls, pieces: Iterable["Toys"]) -> "Toys":
-        return super().joined([cls.blank(0, 0, 0), *pieces])
+        return super().joined(list(pieces) or [cls.blank(0, 0, 0)])

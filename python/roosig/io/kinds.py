@@ -1,0 +1,9 @@
+"""The type of each kind of result, by which a file is read."""
+
+from roosig.io.result import BaseResult, Result
+
+TYPES: dict[str, type[BaseResult]] = {
+    "local": Result,
+    "scan": Result,
+    "global": Result,
+}
