@@ -154,9 +154,9 @@ def possible_means(line: SimpleConstraint, parameters: Parameters) -> Array:
 def binding_ends(evaluator: TermEvaluator, line: SimpleConstraint, parameters: Parameters) -> Array:
     """The ends of a Gaussian measurement's range, with those that cut nothing off at infinity."""
     assert line.sigma is not None
-    ends = evaluator.spec.region[0, 0] if evaluator.spec.observables else SIDES * -np.inf
+    ends: Array = evaluator.spec.region[0, 0] if evaluator.spec.observables else SIDES * -np.inf
     room = (possible_means(line, parameters) - ends) * SIDES / line.sigma[:, None]
-    return np.where(room.min(axis=0) >= OPEN_RANGE, SIDES * -np.inf, ends)
+    return np.asarray(np.where(room.min(axis=0) >= OPEN_RANGE, SIDES * -np.inf, ends))
 
 
 def linear_term(evaluator: TermEvaluator, line: SimpleConstraint, parameters: Parameters) -> Term | None:

@@ -89,7 +89,7 @@ class SharedQuantiles(Gaussians):
         else:
             law = scipy.stats.poisson(means)
         tail = scipy.special.ndtr(-np.abs(numbers))
-        return np.where(numbers > 0, law.isf(tail), law.ppf(tail))
+        return np.asarray(np.where(numbers > 0, law.isf(tail), law.ppf(tail)))
 
     def _references(self, points: Array, index: Array, sigma: Array) -> Array:
         if self._first.numbers is None:

@@ -79,9 +79,9 @@ class _Samples:
         self.shifts = odd_and_even.reshape(variants, 1, np.prod(shape), 2 * len(shifted))
         self.shifts_by_bin = odd_and_even.reshape(variants, channels * bins, count, 2 * len(shifted)).swapaxes(2, 3)
         self.reach = np.linalg.norm(self.shifts[:, 0], axis=2).T * (self.floor == 0).reshape(-1, variants)
-        logs = logs.reshape(variants, len(normed), channels * count, 2)
-        self.norms = np.concatenate([joining_polynomial(logs[..., 0], logs[..., 1]), logs, logs**2], axis=-1)
-        self.logs = logs.transpose(0, 2, 3, 1).reshape(variants, 1, channels * count, 2 * len(normed))
+        ends = logs.reshape(variants, len(normed), channels * count, 2)
+        self.norms = np.concatenate([joining_polynomial(ends[..., 0], ends[..., 1]), ends, ends**2], axis=-1)
+        self.logs = ends.transpose(0, 2, 3, 1).reshape(variants, 1, channels * count, 2 * len(normed))
         self.powers = powers.reshape(variants, channels * bins, count, slots)
         # The rows of a table that varies are copied for each point.
         copied = (variants > 1) * (self.shifts[0].size + self.norms[0].size)

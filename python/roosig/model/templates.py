@@ -9,6 +9,7 @@ where it has found RooFit to give the same values.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -73,10 +74,10 @@ class SampleTable:
     @cached_property
     def content(self) -> bytes:
         """Equal for equal samples."""
-        pieces = [self.scale, self.nominal, [self.floor], *self.plain]
+        pieces: list[Any] = [self.scale, self.nominal, [self.floor], *self.plain]
         for responses in (self.shifts, self.norms):
             pieces += [list(responses), *(values.ravel() for values in responses.values())]
-        return np.concatenate(pieces).tobytes()
+        return bytes(np.concatenate(pieces).tobytes())
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-import numpy as np
-
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError
 from roosig.model.evaluator import TermEvaluator
@@ -13,7 +11,7 @@ from roosig.model.parameters import Parameters
 from roosig.model.templates import SimpleConstraint, Templates
 from roosig.roofit.export import to_roofit
 from roosig.roofit.minuit import Minuit
-from roosig.roofit.series import ROUNDING, Series
+from roosig.roofit.series import Series, same
 from roosig.roofit.session import loops
 from roosig.roofit.simple_constraints import simple_constraint
 from roosig.roofit.stored_nll import CreatedNll
@@ -55,9 +53,7 @@ class RooFitEvaluator:
             first, *others = self._in_each_workspace(term)
             if obstacle := next(filter(None, (own.obstacle for own in (first, *others))), None):
                 raise InputError(f"in {self.series.structures[0].label}, {obstacle}")
-            if first.channel is None and not all(
-                np.allclose(first.observed, own.observed, ROUNDING, 0) for own in others
-            ):
+            if first.channel is None and not all(same(first.observed, own.observed) for own in others):
                 raise InputError(
                     f"the workspaces of the series differ in the data of {first.name}. Only a Gaussian or Poisson "
                     "constraint on a single parameter may."

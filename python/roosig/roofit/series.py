@@ -48,19 +48,22 @@ def members_of(model: Model, given: dict[str, Array], size: int) -> tuple[list[K
     return list(place), np.array([place[key] for key in wanted_keys]), own.names
 
 
-def _same(one: Array, other: Array) -> bool:
+def same(one: Array, other: Array) -> bool:
     return one.shape == other.shape and bool(np.allclose(one, other, rtol=ROUNDING, atol=0))
 
 
 def _difference(one: StoredTerm, other: StoredTerm) -> str | None:
     if any(getattr(one, name) != getattr(other, name) for name in ("kind", "observables", "extended", "is_count")):
         return "kind or observables"
-    if one.bins and other.bins and not all(map(_same, one.bins.edges, other.bins.edges)):
+    if one.bins and other.bins and not all(map(same, one.bins.edges, other.bins.edges)):
         return "bins"
-    if not _same(one.region, other.region):
+    if not same(one.region, other.region):
         return "range"
+    if one.channel is None:
+        # Its value may differ; see `RooFitEvaluator.check_shared`.
+        return None
     ordered = (term.observed if term.bins else term.observed[np.lexsort(term.observed.T)] for term in (one, other))
-    return None if _same(*ordered) else "data"
+    return None if same(*ordered) else "data"
 
 
 def joint_terms(structures: list[Structure], free: set[str]) -> dict[str, list[tuple[int, str]]]:
@@ -77,9 +80,10 @@ def joint_terms(structures: list[Structure], free: set[str]) -> dict[str, list[t
             if term.channel is not None:
                 found.setdefault(term.name, {})[member] = term
             elif free.intersection(term.parameters):
-                if term.obstacle:
+                # One without a global observable may yet have a measured value at each signal point.
+                if term.obstacle and term.observables:
                     raise InputError(f"in {structure.label}, {term.obstacle}")
-                found.setdefault(term.observables, {})[member] = term
+                found.setdefault(term.observables or (None, term.name), {})[member] = term
     owners = {}
     for terms in found.values():
         home, first = next(iter(terms.items()))

@@ -33,7 +33,8 @@ def _numbers(term: StoredTerm, parameters: Parameters, name: str, points: Array)
         measured, mean = mean, measured
     others = variables(mean).keys() | (variables(pdf.getSigma()).keys() if is_gaussian else set())
     is_fixed = name not in variables(measured) and not (is_gaussian and name in variables(pdf.getSigma()))
-    if not is_fixed or term.observables not in ((), (measured.GetName(),)) or others & set(term.observables):
+    is_measured = term.observables == (measured.GetName(),) or (not term.observables and measured.isDerived())
+    if not (is_fixed and is_measured) or others & set(term.observables):
         return None
     moved = np.repeat(points, len(PROBES), axis=0)
     moved[:, parameters.column[name]] = np.tile(PROBES, len(points))
