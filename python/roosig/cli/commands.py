@@ -21,7 +21,7 @@ FIELD_OPTIONS = ("z_local", "method", "upcrossings", "level", "precision", "seed
 def commands() -> None:
     """Local and global significances from a RooWorkspace.
 
-    FILE is a ROOT or HS3 file, or a series of them such as 'ws_{m}.root'.
+    FILE is a ROOT, HS3 or pyhf file, or a series of them such as 'ws_{m}.root'.
     """
 
 
@@ -54,8 +54,6 @@ def local(file: str, as_json: bool, **given: Any) -> str:
 @options.model
 def scan(file: str, as_json: bool, **given: Any) -> str:
     """Fit the observed data at every point of a grid."""
-    if not given["points"]:
-        del given["points"]
     return shown_result(roosig.scan(options.opened_model(file, given), **given), as_json)
 
 
@@ -85,7 +83,7 @@ def global_(file: str, as_json: bool, **given: Any) -> str:
     """
     from roosig.roofit.patterns import is_pattern
 
-    if given["scan"] or given["points"] or is_pattern(file):
+    if given["scan"] or given["points"] or given["patchset"] or is_pattern(file):
         return shown(roosig.global_significance(options.opened_model(file, given), **given), as_json)
     if given["method"] not in ("gp", "gross-vitells"):
         raise InputError("give --scan NAME=LO:HI:POINTS or --points; roosig inspect lists what can be scanned.")

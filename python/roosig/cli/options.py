@@ -40,6 +40,9 @@ def _name(flag: str, text: str, *, many: str | None = None) -> Callable[[Command
 
 model = _together(
     click.argument("file"),
+    click.option("--patchset", metavar="FILE.json", help="The signal points of a pyhf background file."),
+    _name("--patch", "One patch of the patchset, or without one the file of a JSON patch."),
+    _name("--measurement", "The measurement of a pyhf file.  [default: the first]"),
     _name("--workspace", "The workspace, if the file has several."),
     _name("--model-config", "The ModelConfig, if several could be meant."),
     _name("--pdf", "The pdf, in place of the ModelConfig's."),

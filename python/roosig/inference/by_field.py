@@ -62,7 +62,7 @@ def stored_covariance(path: Path) -> Result:
     from roosig.io.reading import load_result
 
     stored = load_result(path)
-    if stored.covariance is None:
+    if not isinstance(stored, Result) or stored.covariance is None:
         raise InputError(f"{path} holds no covariance. Make one with --method gp.")
     return stored
 

@@ -14,6 +14,7 @@ from roosig.model.evaluator import TermEvaluator
 from roosig.model.hypothesis import Hypothesis
 from roosig.model.parameters import Parameters
 from roosig.model.statistic import Sides
+from roosig.roofit.pyhf_source import PyhfSource
 from roosig.roofit.series import Series
 from roosig.roofit.structure import Structure
 
@@ -90,6 +91,12 @@ def _rates(likelihood: Likelihood, members: int) -> list[float]:
     return list(sums.tolist())
 
 
+def _members(series: Series) -> int:
+    """The number of signal points that have numbers of their own, each of which must be probed."""
+    sources = [series.model.sources[key] for key in series.keys]
+    return sum(len(source.models) if isinstance(source, PyhfSource) else 1 for source in sources)
+
+
 def fingerprint(likelihood: Likelihood, series: Series, hypothesis: Hypothesis) -> dict[str, Any]:
     """Digests of what must be equal, and numbers that may differ in their last digits."""
     parameters, grid = likelihood.parameters, hypothesis.points.grid
@@ -107,5 +114,5 @@ def fingerprint(likelihood: Likelihood, series: Series, hypothesis: Hypothesis) 
         "hypothesis": digest(
             [axes, sorted(hypothesis.fixed.items()), pois, parameters.statistic.null.tolist(), limits, conventions]
         ),
-        "rates": _rates(likelihood, len(series.keys)),
+        "rates": _rates(likelihood, _members(series)),
     }

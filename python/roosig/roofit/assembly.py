@@ -12,6 +12,8 @@ from roosig.model.points import point_text
 from roosig.model.statistic import ProfileRatio, Sides
 from roosig.roofit.combine import changed_masks
 from roosig.roofit.evaluator import RooFitEvaluator
+from roosig.roofit.patterns import Key
+from roosig.roofit.pyhf_workspace import patch_variable
 from roosig.roofit.series import Series, joint_terms, members_of
 from roosig.roofit.sources import Model
 from roosig.roofit.stored_term import Parameter
@@ -126,6 +128,21 @@ def _pois(model: Model, hypothesis: Hypothesis, first: Structure, stored: dict[s
     return tuple(Poi(name in model.options.ranges, other_nulls.get(name)) for name in first.pois)
 
 
+def _members(
+    model: Model, given: dict[str, Array], size: int
+) -> tuple[Model, list[Key], dict[str, Array], tuple[str, ...]]:
+    """The model to evaluate, its members, the held columns that choose among them, and the names that did so."""
+    if model.options.patchset and not given.keys() >= set(model.series_names):
+        raise InputError(
+            f"{model.options.patchset} has {len(model.sources)} signal point(s): choose one with --patch NAME, "
+            f"or set {listing(model.series_names)}."
+        )
+    keys, member, names = members_of(model, given, size)
+    if joined := model.joined(keys):
+        return joined, [()], {MEMBER: np.zeros(size), patch_variable(joined.content().models): member}, names
+    return model, keys, {MEMBER: member}, names
+
+
 def assemble(model: Model, hypothesis: Hypothesis) -> RooFitEvaluator:
     """Read the workspaces that the signal points need, and give each parameter a column.
 
@@ -136,14 +153,16 @@ def assemble(model: Model, hypothesis: Hypothesis) -> RooFitEvaluator:
     if twice := hypothesis.fixed.keys() & points.columns.keys():
         raise InputError(f"{listing(twice)} is both scanned and set.")
     given = dict(points.columns) | {name: np.full(size, value) for name, value in hypothesis.fixed.items()}
-    keys, member, series_names = members_of(model, given, size)
+    model, keys, choice, series_names = _members(whole := model, given, size)
     structures = [model.structure(key) for key in keys]
     if masks := {name: value for one in structures for name, value in changed_masks(one.masks, given).items()}:
-        return assemble(model.starting_at(masks), hypothesis)
+        return assemble(whole.starting_at(masks), hypothesis)
     stored, poi_names = _merged(structures), structures[0].pois
     pois = _pois(model, hypothesis, structures[0], stored)
 
-    held = {MEMBER: member} | _held(structures, given, stored, series_names)
+    # A coordinate of a patchset only names its patch, whatever else has that name.
+    values = {name: own for name, own in given.items() if not (whole.options.patchset and name in series_names)}
+    held = choice | _held(structures, values, {n: one for n, one in stored.items() if n not in choice}, series_names)
     _check_labels(hypothesis, held, series_names, structures[0].label)
     envelopes = {name: states for structure in structures for name, states in structure.envelopes.items()}
     nuisances = [name for name, one in stored.items() if not (one.constant or name in poi_names or name in held)]

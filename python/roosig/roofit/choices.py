@@ -33,6 +33,9 @@ class Options:
     fix: tuple[str, ...] = ()
     fix_groups: tuple[str, ...] = ()
     free: tuple[str, ...] = ()
+    measurement: str | None = None
+    patchset: str | None = None
+    patch: str | None = None
     # The file that ``data`` names, as in ``toys.root:toys/toy_1``; see `roosig.roofit.saved_data.with_data_file`.
     data_file: FileContent | None = None
     # For --prefit: makes a dataset from the workspace, the pdf, and the ModelConfig and stored dataset if they exist.

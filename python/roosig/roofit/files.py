@@ -33,6 +33,18 @@ class FileContent:
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}.") from error
 
+    @property
+    def is_root(self) -> bool:
+        return self.content.startswith(b"root")
+
+    def json(self, what: str | None = None) -> Any:
+        """The document, which is to be ``what``, or else any workspace."""
+        try:
+            return json.loads(self.content)
+        except (ValueError, RecursionError) as error:
+            wrong = f"not a valid {what}: its JSON is malformed" if what else "neither a ROOT file nor valid JSON"
+            raise InputError(f"{self.label} is {wrong} ({error}).") from error
+
     @classmethod
     def of(cls, workspace: Any) -> "FileContent":
         with tempfile.TemporaryDirectory() as folder:
@@ -81,7 +93,7 @@ def _check_classes(file: Any, label: str) -> None:
 
 
 def open_file(stored: FileContent) -> Any:
-    if not stored.content.startswith(b"root"):
+    if not stored.is_root:
         raise InputError(f"{stored.label} is not a ROOT file.")
     _check_header(stored)
     file = owned(loops().open(np.frombuffer(stored.content, np.uint8).ctypes.data, len(stored.content)))
@@ -117,12 +129,11 @@ def _check_numbers(node: Any, where: str, is_number: bool = False) -> None:
 
 
 def _import_hs3(stored: FileContent) -> Any:
-    try:
-        document = json.loads(stored.content)
-    except ValueError as error:
-        raise InputError(f"{stored.label} is neither a ROOT file nor valid HS3 JSON ({error}).") from error
+    document = stored.json()
+    if isinstance(document, dict) and "patches" in document:
+        raise InputError(f"{stored.label} is a patchset. Give it with --patchset, after its background file.")
     if not isinstance(document, dict) or "distributions" not in document:
-        raise InputError(f"{stored.label} is JSON but not HS3: it has no 'distributions'.")
+        raise InputError(f"{stored.label} is JSON but not HS3 or pyhf: it has no 'distributions' and no 'channels'.")
     for section in ("distributions", "data", "parameter_points"):
         _check_numbers(document.get(section), f"{stored.label}: {section}")
     workspace = root().RooWorkspace("hs3")
@@ -133,7 +144,7 @@ def _import_hs3(stored: FileContent) -> Any:
 
 def open_workspace(stored: FileContent, name: str | None) -> Any:
     """Return the named workspace of a ROOT or HS3 file, or its only one."""
-    if not stored.content.startswith(b"root"):
+    if not stored.is_root:
         return _import_hs3(stored)
     file = open_file(stored)
     keys = dict(keys_of(file, "RooWorkspace"))

@@ -19,7 +19,7 @@ AS_LABEL = ":s"
 
 class Matches(NamedTuple):
     names: tuple[str, ...]
-    files: dict[Key, str]
+    files: dict[Key, Any]
     notes: tuple[str, ...]
 
 

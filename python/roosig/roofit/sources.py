@@ -1,5 +1,6 @@
 """A statistical model: one workspace, or a series of them with one for each point of a scan."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -13,6 +14,9 @@ from roosig.roofit.choices import Options
 from roosig.roofit.files import FileContent, open_workspace
 from roosig.roofit.libraries import Shipped, libraries_of, load_library
 from roosig.roofit.patterns import Key, is_pattern, matching_files
+from roosig.roofit.pyhf_json import Patched, Patchset, is_pyhf, read_patch
+from roosig.roofit.pyhf_source import PyhfReader, PyhfSource
+from roosig.roofit.pyhf_workspace import build_workspace
 from roosig.roofit.saved_data import with_data_file
 from roosig.roofit.session import class_examples, quiet
 from roosig.roofit.structure import Structure, read_structure
@@ -22,14 +26,14 @@ class Model:
     """A model with its observed data. Make one with `load_model`; it never changes afterwards."""
 
     def __init__(self, sources: dict[Key, Any], names: tuple[str, ...], options: Options, libraries: list[str]) -> None:
-        self.sources = {
-            key: Path(source) if isinstance(source, str | os.PathLike) else source for key, source in sources.items()
-        }
+        self.sources = dict(sources)
         self.series_names = names
         self.options = with_data_file(options)
         # What a result should say if it takes the model's own signal points.
         self.notes: tuple[str, ...] = ()
         self._structures: dict[Key, Structure] = {}
+        self._pyhf = PyhfReader(options.measurement)
+        self._joined: dict[tuple[Key, ...], Model] = {}
         self.libraries = list(map(load_library, libraries))
         self.paths = [*(source for source in self.sources.values() if isinstance(source, Path)), *self.libraries]
         if self.options.data_file:
@@ -39,7 +43,7 @@ class Model:
         """The same model with other stored values, to be read anew."""
         # Copying in the usual way would pack the model as for a worker.
         other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__, sources=dict(self.sources), _structures={})
+        other.__dict__.update(self.__dict__, sources=dict(self.sources), _structures={}, _joined={})
         start = {name: value for name, value in self.options.start.items() if name not in values}
         other.options = replace(self.options, start=start | dict(values))
         return other
@@ -48,21 +52,47 @@ class Model:
     def is_series(self) -> bool:
         return () not in self.sources
 
+    def content(self, key: Key = ()) -> Any:
+        """What a member is made from, once read: a `FileContent`, a `PyhfSource` or a live workspace."""
+        if isinstance(source := self.sources[key], Path):
+            source = FileContent.read(source)
+        self.sources[key] = source = self._pyhf.read(source) or source
+        return source
+
+    def workspace(self, key: Key = ()) -> tuple[Any, str]:
+        """A member's RooWorkspace, and what messages call it."""
+        if isinstance(source := self.content(key), PyhfSource):
+            return build_workspace(source.models), source.label
+        is_file = isinstance(source, FileContent)
+        label = source.label if is_file else f"the workspace {source.GetName()}"
+        if self.options.measurement is not None:
+            raise InputError(f"--measurement needs a pyhf workspace, and {label} is none. See --model-config.")
+        return open_workspace(source, self.options.workspace) if is_file else source, label
+
     def structure(self, key: Key = ()) -> Structure:
         if key not in self._structures:
-            source = self.sources[key]
+            if isinstance(source := self.content(key), PyhfSource) and not self.options.poi:
+                source.check_poi()
             with quiet():
-                if isinstance(source, Path):
-                    source = self.sources[key] = FileContent.read(source)
-                if isinstance(source, FileContent):
-                    workspace, label = open_workspace(source, self.options.workspace), source.label
-                else:
-                    workspace, label = source, f"the workspace {source.GetName()}"
-                self._structures[key] = read_structure(workspace, self.options, label)
+                workspace, label = self.workspace(key)
+                structure = read_structure(workspace, self.options, label)
+                if isinstance(source, PyhfSource):
+                    structure = replace(structure, notes=(*source.notes, *structure.notes))
+                self._structures[key] = structure
                 if workspace is source and self._own_libraries() is not None:
                     # Workers must see the workspace as it is now, whatever its owner does later.
                     self.sources[key] = FileContent.of(workspace)
         return self._structures[key]
+
+    def joined(self, keys: list[Key]) -> "Model | None":
+        """Several members as one workspace, which is far quicker than one for each; None unless all are pyhf's."""
+        if len(keys) < 2 or not all(isinstance(self.content(key), PyhfSource) for key in keys):
+            return None
+        if tuple(keys) not in self._joined:
+            members = [self.content(key) for key in keys]
+            label = self.options.patchset or f"the series of {members[0].label}"
+            self._joined = {tuple(keys): Model({(): PyhfSource.joining(members, label)}, (), self.options, [])}
+        return self._joined[tuple(keys)]
 
     def _own_libraries(self) -> list[str] | None:
         pdfs = (term.pdf for structure in self._structures.values() for term in structure.terms.values())
@@ -104,25 +134,47 @@ def _variable_names(given: Any, what: str) -> tuple[str, ...]:
     return tuple(inputs.variable_name(entry, what) for entry in inputs.several(given))
 
 
-def _with_dataset(source: Any, workspace_name: str | None, data: Any, name: str) -> FileContent:
-    """A copy of a workspace that also holds the caller's dataset, under this name."""
+def _with_dataset(model: Model, key: Key, data: Any) -> FileContent:
+    """A copy of a member's workspace that also holds the caller's dataset, under the name in the model's options."""
     with quiet():
-        stored = FileContent.read(source) if isinstance(source, Path) else FileContent.of(source)
-        workspace = open_workspace(stored, workspace_name if isinstance(source, Path) else None)
-        if workspace.Import(data, Rename=name):
-            raise InputError(f"{stored.label} cannot take the dataset {data.GetName()}.")
-        return replace(FileContent.of(workspace), label=stored.label)
+        workspace, label = model.workspace(key)
+        if workspace is model.sources[key]:
+            workspace = open_workspace(FileContent.of(workspace), None)
+        if workspace.Import(data, Rename=model.options.data):
+            raise InputError(f"{label} cannot take the dataset {data.GetName()}.")
+        return replace(FileContent.of(workspace), label=label)
 
 
 def _check_source(source: Any) -> Any:
-    if (
-        isinstance(source, str | os.PathLike)
-        or getattr(source, "__cpp_name__", type(source).__name__) == "RooWorkspace"
-    ):
-        if not isinstance(source, str | os.PathLike) and not source:
-            raise InputError("the RooWorkspace is a null pointer.")
-        return source
-    raise InputError(f"a model comes from a path or a RooWorkspace, not from {type(source).__name__}.")
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    if _is_spec(source):
+        try:
+            return FileContent("the pyhf workspace", json.dumps(source, default=lambda array: array.tolist()).encode())
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(f"the pyhf workspace holds something that JSON cannot: {error}.") from error
+    if getattr(source, "__cpp_name__", type(source).__name__) != "RooWorkspace":
+        raise InputError(f"a model comes from a path or a RooWorkspace, not from {type(source).__name__}.")
+    if not source:
+        raise InputError("the RooWorkspace is a null pointer.")
+    return source
+
+
+def _is_spec(source: Any) -> bool:
+    """Whether a mapping is a pyhf workspace, and no series."""
+    return is_pyhf(source) and isinstance(source.get("channels", []), list)
+
+
+def _with_patches(sources: dict[Key, Any], options: Options) -> tuple[dict[Key, Any], tuple[str, ...]]:
+    """The patched sources, and the names of the coordinates that a whole patchset adds."""
+    if not isinstance(background := sources.get(()), Path | FileContent):
+        raise InputError("--patchset and --patch need a single pyhf workspace as the background.")
+    if options.patchset is None:
+        return {(): Patched(background, str(options.patch), read_patch(str(options.patch)))}, ()
+    patchset = Patchset.read(options.patchset)
+    if options.patch is not None:
+        return {(): patchset.on(background, options.patch)}, ()
+    return {key: patchset.on(background, name) for key, name in patchset.points.items()}, patchset.names
 
 
 def _series_keys(given: Iterable[Any]) -> list[Key]:
@@ -141,16 +193,19 @@ def _series_keys(given: Iterable[Any]) -> list[Key]:
 
 
 def open_model(source: Any, options: Options, libraries: Iterable[str] = ()) -> Model:
-    """Find a model's sources without reading them."""
+    """Find a model's sources without reading its workspaces."""
+    names, notes, given = tuple[str, ...](), tuple[str, ...](), dict[Key, Any]({(): source})
     if is_pattern(source):
-        names, files, notes = matching_files(str(source))
-        model = Model(dict(files), names, options, list(libraries))
-        model.notes = notes
-        return model
-    sources = (
-        dict(zip(_series_keys(source), source.values(), strict=True)) if isinstance(source, Mapping) else {(): source}
-    )
-    return Model({key: _check_source(entry) for key, entry in sources.items()}, (), options, list(libraries))
+        names, given, notes = matching_files(str(source))
+    elif isinstance(source, Mapping) and not _is_spec(source):
+        given = dict(zip(_series_keys(source), source.values(), strict=True))
+    sources, more_paths = {key: _check_source(entry) for key, entry in given.items()}, []
+    if (patches := options.patch if options.patchset is None else options.patchset) is not None:
+        more_paths = [patches, *(entry for entry in sources.values() if isinstance(entry, Path))]
+        sources, names = _with_patches(sources, options)
+    model = Model(sources, names, options, list(libraries))
+    model.notes, model.paths = notes, [*model.paths, *more_paths]
+    return model
 
 
 def as_model(source: Any) -> Model:
@@ -177,14 +232,17 @@ def load_model(
     fix: str | Iterable[str] = (),
     fix_groups: str | Iterable[str] = (),
     free: str | Iterable[str] = (),
+    measurement: str | None = None,
+    patchset: inputs.PathName | None = None,
+    patch: inputs.PathName | None = None,
 ) -> Model:
     """Make a model, working on a copy of the workspace.
 
     All but ``source`` are needed only where more than one choice makes sense.
 
     Args:
-        source: A ROOT or HS3 file, a live RooWorkspace, a pattern such as ``"ws_{m}.root"``, or a
-            mapping from scan values to files or workspaces.
+        source: A ROOT, HS3 or pyhf file, a live RooWorkspace or pyhf workspace, a pattern such as
+            ``"ws_{m}.root"``, or a mapping from scan values or labels to files or workspaces.
         workspace: The workspace's name, if the file has several.
         model_config: The ModelConfig's name.
         pdf: The pdf's name, in place of the ModelConfig's.
@@ -202,6 +260,9 @@ def load_model(
         fix: Parameters to hold at their values: names, patterns such as ``"jes_*"``, or ``"rgx{...}"``.
         fix_groups: Nuisance groups of Combine to hold; ``"^NAME"`` stands for all outside one.
         free: Constant parameters that are to float, written as for ``fix``.
+        measurement: The name of a pyhf workspace's measurement; by default the first.
+        patchset: The file of a pyhf patchset, whose patches become the model's signal points.
+        patch: The name of one of those patches, or without a patchset the file of a JSON patch.
     """
     is_dataset = inputs.is_a(data, "RooAbsData")
     options = Options(
@@ -220,14 +281,15 @@ def load_model(
         fix=_variable_names(fix, "fix"),
         fix_groups=tuple(_name(entry, "fix_groups") for entry in inputs.several(fix_groups)),
         free=_variable_names(free, "free"),
+        measurement=_optional_name(measurement, "measurement"),
+        patchset=None if patchset is None else str(inputs.path_of(patchset, "patchset")),
+        patch=None if patch is None else str(inputs.path_of(patch, "patch")),
     )
     libraries = [str(inputs.path_of(entry, "load_library")) for entry in inputs.several(load_library)]
     model = open_model(source, options, libraries)
     if is_dataset:
-        model.sources = {
-            key: _with_dataset(own, workspace, data, str(options.data)) for key, own in model.sources.items()
-        }
-        model.options = replace(options, workspace=None)
+        model.sources = {key: _with_dataset(model, key, data) for key in model.sources}
+        model.options = replace(options, workspace=None, measurement=None)
     if not model.series_names:
         for key in model.sources:
             model.structure(key)
