@@ -12,6 +12,7 @@ from roosig.basics.version import __version__
 from roosig.fitting.pois import with_statistic
 from roosig.inference.diagnostics import ensemble_notes, fit_summary, range_notes, statistic_notes
 from roosig.inference.fingerprint import digest, fingerprint
+from roosig.inference.prefit import at_stored_values, layout_notes
 from roosig.inference.spectra import spectra, titles_and_units
 from roosig.io.result import Result
 from roosig.likelihood.derivatives import Derivatives
@@ -90,16 +91,25 @@ class Analysis:
         hypothesis: Hypothesis,
         check_limits: Limits | None = None,
         progress: bool | None = None,
+        prefit: bool = False,
     ) -> "Analysis":
-        """Fit the observed data, once ``check_limits`` has passed the work that is to follow."""
-        with Progress(progress, "Fitting the observed data"):
+        """Fit the observed data, once ``check_limits`` has passed the work that is to follow.
+
+        With ``prefit`` they only stand in for real ones; see `roosig.inference.prefit`.
+        """
+        with Progress(progress, "Checking the model" if prefit else "Fitting the observed data"):
             likelihood = with_statistic(Likelihood.of(evaluator, evaluator.parameters), hypothesis.sides)
             check_size(likelihood, least_branches(likelihood.parameters))
             if check_limits:
                 check_limits(likelihood)
             identity = fingerprint(likelihood, evaluator.series, hypothesis)
             observed = fit_scan(likelihood, likelihood.observed_data, hypothesis.nominal)
-            return cls(hypothesis, evaluator.series, observed, identity | {"scales": _null_errors(observed)})
+            if prefit:
+                observed = at_stored_values(observed)
+                # The last digits of the stand-in data differ between machines.
+                stored = likelihood.parameters.start[likelihood.parameters.nuisances]
+                identity["data"] = digest([stored.tolist(), [term.spec.kind for term in likelihood.terms]])
+            return cls(hypothesis, evaluator.series, observed, identity | {"scales": _null_errors(observed)}, prefit)
 
     @property
     def grid(self) -> Grid:
@@ -117,7 +127,8 @@ class Analysis:
         """
         observed, hypothesis, first = self.observed, self.hypothesis, self.series.structures[0]
         parameters = observed.likelihood.parameters
-        notes = statistic_notes(parameters) + range_notes(observed) + ensemble_notes(observed) * (not self.prefit)
+        notes = statistic_notes(parameters) + range_notes(observed) + ensemble_notes(observed)
+        notes += layout_notes(observed) if self.prefit else []
         return {
             "kind": kind,
             "method": method,
@@ -164,10 +175,12 @@ class Analysis:
             q_obs=q,
             wilks_weights=weights,
             best_point=hypothesis.points[observed.best_index],
-            best_fit=parameters.values(fits.best[observed.best_index], shown),
+            best_fit={} if self.prefit else parameters.values(fits.best[observed.best_index], shown),
             q_centres=observed.q_centres,
             two_sided=parameters.statistic.is_two_sided,
             uncapped=parameters.statistic.is_uncapped,
-            scan=scan if self.grid.axes else None,
+            scan=scan if self.grid.axes and not self.prefit else None,
         )
+        if self.prefit:
+            result = replace(result, pulls={}, at_bounds={}, pdf_choices={})
         return result if kind == "global" else replace(result, log_p_asymptotic=float(result.log_p_wilks(q)))

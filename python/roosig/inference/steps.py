@@ -12,6 +12,7 @@ from roosig.basics.inputs import PathName
 from roosig.inference.analysis import Analysis, Limits
 from roosig.inference.by_toys import ToyOptions, by_toys, check_toy_limits
 from roosig.inference.diagnostics import shift_notes
+from roosig.inference.prefit import blinded
 from roosig.io.files import check_result_output
 from roosig.io.result import Result
 from roosig.likelihood.likelihood import Likelihood
@@ -42,6 +43,13 @@ def checked_z(z_local: float | None) -> float | None:
     return None if z_local is None else float(z_local)
 
 
+def checked_prefit(prefit: Any, z_local: float | None) -> bool:
+    """For a significance, which without data has no q of its own."""
+    if inputs.flag(prefit, "prefit") and z_local is None:
+        raise InputError("--prefit reads no data, so give --z-local. For a signal's significance, use roosig expected.")
+    return bool(prefit)
+
+
 @contextmanager
 def analysing(
     source: Any,
@@ -49,17 +57,21 @@ def analysing(
     run: Run,
     check_limits: Limits | None = None,
     files: Sequence[Any] = (),
+    prefit: bool = False,
 ) -> Iterator[tuple[Analysis, Workers]]:
-    """Check the output first, and start any workers early, so that they load ROOT while the data are fitted."""
+    """Check the output first, and start any workers early, so that they load ROOT while the data are fitted.
+
+    With ``prefit``, the observed data are not read, and the nuisance parameters keep their stored values.
+    """
     model = as_model(source)
     check_result_output(run.path, [*model.paths, *files])
     with ExitStack() as stack:
         with Progress(run.progress, "Reading the model"):
             workers = stack.enter_context(Workers(run.jobs, run.scheduler))
             stack.enter_context(computing())
-            evaluator = assemble(model, hypothesis)
+            evaluator = assemble(blinded(model, hypothesis) if prefit else model, hypothesis)
             workers.rehearse(partial(Likelihood.of, evaluator, evaluator.parameters))
-        yield Analysis.of(evaluator, hypothesis, check_limits, run.progress), workers
+        yield Analysis.of(evaluator, hypothesis, check_limits, run.progress, prefit), workers
 
 
 def run_settings(run: Run) -> dict[str, Any]:
@@ -77,13 +89,20 @@ def with_sampled_field(base: Result, run: Run) -> Result:
 
 
 def run_by_toys(
-    kind: str, model: Any, hypothesis: Hypothesis, method: str, z_local: float | None, own: ToyOptions, run: Run
+    kind: str,
+    model: Any,
+    hypothesis: Hypothesis,
+    method: str,
+    z_local: float | None,
+    own: ToyOptions,
+    run: Run,
+    prefit: bool = False,
 ) -> Result:
     if own.statistic and hypothesis.sides is Sides.UNCAPPED:
         raise InputError("--uncapped is a form of q, and does not apply to your own statistic.")
     limits = partial(check_toy_limits, method, z_local, own, run)
     files = [file for sample in own.samples for file in sample.files]
-    with analysing(model, hypothesis, run, limits, files) as (analysis, workers):
+    with analysing(model, hypothesis, run, limits, files, prefit) as (analysis, workers):
         return by_toys(
             analysis, analysis.result(kind, method, z_local, run_settings(run) | own.settings()), own, run, workers
         )

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from roosig.results.parts import Scan, Spectrum
+from roosig.stats.cls import ClsCurve, Limits
 from roosig.stats.grid import Grid
 from roosig.stats.toys import Curve
 
 TAG = "@type"
-PARTS: dict[str, Any] = {part.__name__: part for part in (Curve, Grid, Scan, Spectrum)}
+PARTS: dict[str, Any] = {part.__name__: part for part in (ClsCurve, Curve, Grid, Limits, Scan, Spectrum)}
 
 
 def _encoded(value: Any) -> Any:

@@ -13,7 +13,7 @@ from roosig.basics.errors import InputError
 # Most file systems allow names of 255 bytes. This leaves room for a checkpoint's and a scratch file's additions.
 MAX_STEM_BYTES = 200
 # All that a result file has at its top level.
-RESULT_FOLDERS = {"summary", "scan", "toys", "curves", "field", "figures"}
+RESULT_FOLDERS = {"summary", "scan", "toys", "curves", "field", "figures", "limit"}
 
 
 def shortened(name: str) -> str:

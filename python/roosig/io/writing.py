@@ -44,13 +44,9 @@ def _description(result: BaseRecord) -> dict[str, Any]:
 
 
 def _trees(result: BaseRecord) -> dict[str, dict[str, Array]]:
-    trees = {"summary/numbers": {name: np.array([float(value)]) for name, value in result.numbers().items()}}
-    if columns := result.point_columns():
-        trees["scan/points"] = columns
-    trees |= {f"toys/{name}": toys.columns for name, toys in result.tables.items()}
-    for method, curve in result.curves.items() if isinstance(result, Record) else ():
-        trees[f"curves/{method.replace('-', '_')}"] = asdict(curve)
-    return trees
+    numbers = {name: np.array([float(value)]) for name, value in result.numbers().items()}
+    tables = {f"toys/{name}": toys.columns for name, toys in result.tables.items()}
+    return {"summary/numbers": numbers, **result.trees(), **tables}
 
 
 def write_result(result: BaseRecord, path: Path, like: Path | None = None) -> None:

@@ -105,8 +105,8 @@ class BaseRecord(Provenance):
         """The branches of the file's tree ``summary/numbers``."""
         return {"n_toys": self.n_toys, "n_failed": self.n_failed}
 
-    def point_columns(self) -> dict[str, Array]:
-        """The branches of the file's tree ``scan/points``, if it has one."""
+    def trees(self) -> dict[str, dict[str, Array]]:
+        """The branches of the file's further trees. Each signal point has an entry in ``scan/points``."""
         return {}
 
     def heading(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -154,14 +154,14 @@ class Record(PValue, ObservedFits, ToyTotals, FieldModel, BaseRecord):
         numbers |= {f"best_{place}": math.nan if isinstance(value, str) else value for place, value in best}
         return numbers | dict(zip(("p_low", "p_high"), self.p_bounds or (math.nan, math.nan), strict=True))
 
-    def point_columns(self) -> dict[str, Array]:
-        """Branches are numbered, since a parameter's name need not be a valid branch name."""
-        if not (scan := self.scan):
-            return {}
-        branches = {"q": scan.q, "z": scan.z, **scan.optional_columns}
-        for prefix, columns in (("axis", scan.grid.numbered_columns), ("poi", scan.pois)):
-            branches |= {f"{prefix}_{place}": values for place, values in enumerate(columns.values())}
-        return branches
+    def trees(self) -> dict[str, dict[str, Array]]:
+        trees = {f"curves/{method.replace('-', '_')}": asdict(curve) for method, curve in self.curves.items()}
+        if scan := self.scan:
+            trees["scan/points"] = {"q": scan.q, "z": scan.z, **scan.optional_columns}
+            # Branches are numbered, since a parameter's name need not be a valid branch name.
+            for prefix, columns in (("axis", scan.grid.numbered_columns), ("poi", scan.pois)):
+                trees["scan/points"] |= {f"{prefix}_{place}": values for place, values in enumerate(columns.values())}
+        return trees
 
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
