@@ -11,10 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from roosig.basics.arrays import Array, chunks, distinct_rows
-from roosig.fitting.folds import Folds, rival_starts
+from roosig.fitting.folds import Folds
 from roosig.fitting.minuit import MinuitFits
 from roosig.fitting.newton import Fits, newton
 from roosig.fitting.quasi_newton import QuasiNewtonFits
+from roosig.fitting.rivals import rival_starts
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood
 
@@ -115,7 +116,7 @@ class Fitter:
         rows = np.arange(len(fits))
         for restart in self.restarts:
             starts = restarted(fits.points, restart, moving)
-            fits.improve(rows, self._continuous(batch, datasets, starts, moving, scale))
+            fits.improve(rows, self._rivals(batch, datasets, starts, moving, scale, fits.nll))
         # Moving one parameter to its other side can open that of another.
         for _ in self.folds:
             rows = rows[np.isfinite(fits.nll[rows])]
@@ -123,7 +124,16 @@ class Fitter:
             place, starts = rival_starts(self.likelihood, self.folds, weights, fits.points[rows], moving)
             if not len(rows := rows[place]):
                 break
-            rows = fits.improve(rows, self._continuous(batch, datasets[rows], starts, moving, scale[rows]))
+            rows = fits.improve(rows, self._rivals(batch, datasets[rows], starts, moving, scale[rows], fits.nll[rows]))
+        return fits
+
+    def _rivals(self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, best: Array) -> Fits:
+        """Fits that matter only if they beat the ``best`` NLL so far. Those that plainly will not are cut short."""
+        if not self.is_on_nodes:
+            return self._continuous(batch, datasets, start, moving, scale)
+        fits = newton(self.likelihood, batch.weights[datasets], start, moving, scale, to_beat=best)
+        if len(rows := np.flatnonzero(~fits.converged & (fits.blocked | (fits.nll < best)))):
+            fits[rows] = self._continuous(batch, datasets[rows], fits.points[rows], moving, scale[rows])
         return fits
 
     def _continuous(

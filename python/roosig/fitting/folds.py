@@ -11,7 +11,7 @@ from itertools import compress
 
 import numpy as np
 
-from roosig.basics.arrays import Array, chunks
+from roosig.basics.arrays import Array
 from roosig.fitting.newton import newton
 from roosig.fitting.nominal import Nominal
 from roosig.fitting.probing import varied
@@ -34,10 +34,6 @@ PLAUSIBLE = 9.0
 TRIALS, RIVAL_Q = 600, 2.0
 # A lower barrier in q than this is rounding.
 LEAST_BARRIER = 0.01
-# A fit starts again from a dip whose NLL is predicted to be less than this above its own. Less could miss minima.
-RIVAL_NLL = 1.0
-# Elements of the work arrays, and a guard against division by zero.
-CHUNK, TINY = 3e5, 1e-300
 
 
 def _expected_along(likelihood: Likelihood, column: int, points: Array, values: Array) -> Array:
@@ -50,31 +46,38 @@ def _expected_along(likelihood: Likelihood, column: int, points: Array, values: 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """The ``values`` at which a fit looks for another minimum.
+    """The ``values`` of a ``column`` at which a fit looks for another minimum, and the ``nodes`` that it changes.
 
-    For a parameter of the background, the changes about the ``null`` stand in for those about any fit. For one of the
-    signal, which differs from fit to fit, that is None.
+    For a parameter of the background, the expected data about the null, ``table[value, node]``, change as those about
+    any fit do. One of the signal, which differs from fit to fit, has no table.
     """
 
+    column: int
     values: Array
-    null: Array | None
+    nodes: Array
+    table: Array | None
 
-    def curves(self, likelihood: Likelihood, column: int, points: Array, values: Array, expected: Array) -> Array:
-        """Return ``[point, value, node]``: the expected data with the column moved to each of ``values[point]``."""
-        if self.null is None:
-            return _expected_along(likelihood, column, points, values)
-        table = _expected_along(likelihood, column, self.null[None], self.values[None])[0]
-        place = np.interp(np.c_[values, points[:, column]], self.values, np.arange(len(self.values)))
+    @classmethod
+    def of(cls, likelihood: Likelihood, column: int, values: Array, null: Array | None) -> "Fold":
+        nodes = np.flatnonzero(likelihood.mask([column in term.columns for term in likelihood.terms]))
+        table = None if null is None else _expected_along(likelihood, column, null[None], values[None])[0][:, nodes]
+        return cls(column, values, nodes, table)
+
+    def changes(self, likelihood: Likelihood, points: Array, expected: Array) -> Array:
+        """Return ``[point, value, own node]``: how the data that are ``expected`` at the points change."""
+        if self.table is None:
+            moved = _expected_along(likelihood, self.column, points, np.tile(self.values, (len(points), 1)))
+            return np.asarray(moved[..., self.nodes] - expected[:, None, self.nodes])
+        place = np.interp(points[:, self.column], self.values, np.arange(len(self.values)))
         below = np.minimum(place.astype(int), len(self.values) - 2)
-        tabled = table[below] + (place - below)[..., None] * np.diff(table, axis=0)[below]
-        at_values, at_point = tabled[:, :-1], tabled[:, -1:]
-        return np.asarray(expected[:, None] + at_values - at_point)
+        at_point = self.table[below] + (place - below)[:, None] * np.diff(self.table, axis=0)[below]
+        return np.asarray(self.table - at_point[:, None])
 
 
 Folds = Mapping[int, Fold]
 
 
-def _dips(profiles: Array) -> Array:
+def dips(profiles: Array) -> Array:
     """Which values along the last axis are lower than their neighbours."""
     padded = np.pad(profiles, [(0, 0)] * (profiles.ndim - 1) + [(1, 1)], constant_values=np.inf)
     return np.asarray((profiles < padded[..., :-2]) & (profiles <= padded[..., 2:]))
@@ -215,47 +218,7 @@ def find_folds(likelihood: Likelihood, nominal: Nominal, columns: Array, null: A
     at_signal = _Curves(likelihood, nominal, signal, np.r_[parameters.background, parameters.strengths], signal[None])
     for column in columns.tolist():
         if (values := at_null.folded_values(column, low[column], high[column])) is not None:
-            folds[column] = Fold(values, null)
+            folds[column] = Fold.of(likelihood, column, values, null)
         elif (values := at_signal.folded_values(column, low[column], high[column])) is not None:
-            folds[column] = Fold(values, None)
+            folds[column] = Fold.of(likelihood, column, values, None)
     return folds
-
-
-def rival_starts(
-    likelihood: Likelihood, folds: Folds, weights: Array, points: Array, moving: Array
-) -> tuple[Array, Array]:
-    """Return the rows of those fits that may have a lower minimum elsewhere, and a start near each such minimum.
-
-    The fits are of ``weights[fit, node]``, and have ended at ``points[fit, column]`` with the ``moving`` columns free.
-    """
-    parameters, found = likelihood.parameters, [(np.zeros(0, int), points[:0])]
-    folds = {column: fold for column, fold in folds.items() if column in moving}
-    derivatives = Derivatives(likelihood, moving)
-    for rows in chunks(len(points) * bool(folds), (len(moving) + MOST_VALUES) * likelihood.size, CHUNK):
-        here, data = points[rows], weights[rows]
-        rates = likelihood.rates(here)
-        inside = (here[:, moving] > parameters.lower[moving]) & (here[:, moving] < parameters.upper[moving])
-        slopes, expected = derivatives.jacobian(here, rates)[0] * inside[..., None], likelihood.expected(rates)
-        whiten = whitening(slopes, likelihood.variance(rates))
-        to_scores = (whiten @ slopes).transpose(0, 2, 1)
-        for column, fold in folds.items():
-            # The fit's own value goes among the others, so that the dip that it sits in is not taken for a rival.
-            values = np.sort(np.c_[np.tile(fold.values, (len(here), 1)), here[:, column]], axis=1)
-            curves = fold.curves(likelihood, column, here, values, expected)
-            scores = (data[:, None] - curves) @ to_scores
-            own = whiten[:, None, :, np.flatnonzero(moving == column)[0]]
-            own = own / (np.linalg.norm(own, axis=2, keepdims=True) + TINY)
-            scores -= (scores * own).sum(axis=2, keepdims=True) * own
-            # [fit, value]: profiling the other parameters lowers the NLL by half their squared whitened scores.
-            profiles = likelihood.nll_change(data[:, None], expected[:, None], curves) - (scores**2).sum(axis=2) / 2
-            profiles, is_own = np.where(np.isnan(profiles), np.inf, profiles), values == here[:, column, None]
-            level = np.where(is_own, profiles, np.inf).min(axis=1, keepdims=True)
-            row, place = np.nonzero(_dips(profiles) & ~is_own & (profiles < level + RIVAL_NLL))
-            plain = here[row]
-            plain[:, column] = values[row, place]
-            stepped = plain.copy()
-            stepped[:, moving] += (scores[row, place][:, None] @ whiten[row])[:, 0]
-            stepped[:, moving] = stepped[:, moving].clip(parameters.lower[moving], parameters.upper[moving])
-            found.append((rows.start + row, np.where(likelihood.rates(stepped).valid[:, None], stepped, plain)))
-    row, starts = map(np.concatenate, zip(*found, strict=True))
-    return row, starts

@@ -53,6 +53,29 @@ class LowRank:
         diagonal = with_bend(diagonal, bend) + RIDGE / scale[:, derivatives.moving] ** 2
         return cls(gradient, diagonal, factor, Kinks.nearest(kinks) if kinks else None)
 
+    @classmethod
+    def fisher(
+        cls, derivatives: Derivatives, weights: Array, points: Array, rates: Rates, nodes: Array
+    ) -> tuple["LowRank", Array]:
+        """The Fisher information in this form, and the slopes of the log rates at some nodes of the channels."""
+        likelihood, scale = derivatives.likelihood, derivatives.likelihood.parameters.scale
+        gradient, diagonal = sum_constraints(derivatives, weights, points, rates)
+        every = np.concatenate([np.arange(likelihood.size)[own.rows] for own in derivatives.terms])
+        slopes, first = np.zeros((*gradient.shape, len(every))), 0
+        for own in derivatives.slopes(points, rates, scale):
+            slopes[:, own.steps.places, first : first + own.steps.term.size] = own.log_rates
+            first += own.steps.term.size
+        factor = slopes * np.sqrt(likelihood.variance(rates)[:, None, every])
+        model = cls(gradient, diagonal + RIDGE / scale[derivatives.moving] ** 2, factor, None)
+        return model, slopes[..., np.argsort(every)[np.searchsorted(np.sort(every), nodes)]]
+
+    def solved(self, sides: Array, held: Array) -> Array:
+        """H⁻¹ times ``sides[dataset, parameter, side]``, with the held parameters fixed."""
+        inverse, across = (~held / self.diagonal)[..., None], self.factor.transpose(0, 2, 1)
+        scaled = inverse * self.factor
+        inner = np.linalg.solve(across @ scaled + np.eye(across.shape[1]), scaled.transpose(0, 2, 1) @ sides)
+        return np.asarray(inverse * sides - scaled @ inner)
+
     def __getitem__(self, rows: Array | slice) -> "LowRank":
         return LowRank(self.gradient[rows], self.diagonal[rows], self.factor[rows], self.kinks and self.kinks[rows])
 
@@ -65,11 +88,8 @@ class LowRank:
         gradient, across, kinks = self.gradient[..., None], self.factor.transpose(0, 2, 1), self.kinks
         if step is not None:
             gradient = gradient + (self.diagonal * step)[..., None] + self.factor @ (across @ step[..., None])
-        inverse = (~held / self.diagonal)[..., None]
-        scaled = inverse * self.factor
         sides = np.concatenate([gradient, kinks.slopes.transpose(0, 2, 1)], axis=2) if kinks else gradient
-        inner = np.linalg.solve(across @ scaled + np.eye(across.shape[1]), scaled.transpose(0, 2, 1) @ sides)
-        solved = inverse * sides - scaled @ inner
+        solved = self.solved(sides, held)
         if not kinks:
             return -solved[..., 0], (gradient * solved).sum(axis=(1, 2)) / 2
         products = kinks.slopes @ solved

@@ -18,6 +18,8 @@ from roosig.likelihood.likelihood import Likelihood
 # These decide when a fit has converged, so they bound the error of q. Larger ones could bias p.
 # The EDM is below SETTLED, or it is below NEARLY and the step delivers it to within the share AS_PROMISED.
 SETTLED, NEARLY, AS_PROMISED = 2e-6, 2e-3, 0.2
+# Steps in the space of the bins know the rates' second derivatives, so their EDM can be trusted sooner.
+SETTLED_IN_BINS = 1e-4
 # No step lowers the NLL, and the EDM is below this share of NEARLY, which rounding can hide.
 HIDDEN_SHARE = 0.25
 
@@ -32,6 +34,8 @@ LONGEST_STEP, GROWTH = 100, 3.0
 SUFFICIENT_FALL = 0.05
 # A refused step shrinks to a share of its length in this range.
 SHRINK_RANGE = (0.2, 0.5)
+# A fit that has to beat another gives up if this multiple of its EDM would not get it there.
+HOPE = 3.0
 # Elements of the work arrays. Small chunks stay in the cache; many terms need large ones to repay their calls.
 CHUNK, CHUNK_PER_TERM = 2e5, 1e4
 
@@ -62,7 +66,13 @@ class Fits(Rows):
 
 
 def newton(
-    likelihood: Likelihood, weights: Array, start: Array, moving: Array, scale: Array, patient: bool = False
+    likelihood: Likelihood,
+    weights: Array,
+    start: Array,
+    moving: Array,
+    scale: Array,
+    patient: bool = False,
+    to_beat: Array | float = np.inf,
 ) -> Fits:
     """Minimise the NLL of each dataset.
 
@@ -73,38 +83,45 @@ def newton(
         moving: The columns that float.
         scale: The rough standard deviation of each free parameter, for all datasets or for each.
         patient: Whether a fit goes on even if it keeps meeting negative rates.
+        to_beat: A fit gives up once it is plain that it will end above this NLL.
     """
+    to_beat = np.broadcast_to(to_beat, len(start))
     scale = np.broadcast_to(scale, (len(start), len(likelihood.parameters.free)))
     separable = likelihood.per_bin.separable[np.isin(likelihood.per_bin.separable, moving)]
     if suits_low_rank(derivatives := Derivatives(likelihood, moving)):
         separable = separable[:0]
     elif len(separable):
         derivatives = Derivatives(likelihood, np.r_[moving[~np.isin(moving, separable)], separable], len(separable))
-    fits = _descend_in_chunks(derivatives, weights, start, scale, patient)
-    if len(separable) and len(rows := np.flatnonzero(~fits.converged & (patient | ~fits.blocked))):
+    fits = _descend_in_chunks(derivatives, weights, start, scale, patient, to_beat)
+    if len(separable) and len(
+        rows := np.flatnonzero(~fits.converged & (patient | ~fits.blocked) & ~(fits.nll > to_beat))
+    ):
         # Profiling ignores a bound that a step runs into.
         unprofiled = Derivatives(likelihood, moving)
-        fits[rows] = _descend_in_chunks(unprofiled, weights[rows], fits.points[rows], scale[rows], patient)
+        fits[rows] = _descend_in_chunks(
+            unprofiled, weights[rows], fits.points[rows], scale[rows], patient, to_beat[rows]
+        )
     return fits
 
 
-def _descend_in_chunks(derivatives: Derivatives, weights: Array, start: Array, scale: Array, patient: bool) -> Fits:
+def _descend_in_chunks(
+    derivatives: Derivatives, weights: Array, start: Array, scale: Array, patient: bool, to_beat: Array
+) -> Fits:
     fits, terms = Fits.unfitted(start), derivatives.likelihood.terms
     largest = max((own.term.size * len(own.places) for own in derivatives.terms), default=0)
     is_low_rank = suits_low_rank(derivatives) and derivatives.wide == len(derivatives.moving)
     elements = largest + len(derivatives.moving) * (1 if is_low_rank else derivatives.wide)
     steps = _LowRankSteps if is_low_rank else _DenseSteps
     for rows in chunks(len(start), elements, CHUNK + CHUNK_PER_TERM * len(terms)):
-        fits[rows] = _Descent(derivatives, weights[rows], start[rows].copy(), scale[rows]).run(
-            steps(rows.stop - rows.start, derivatives.wide, patient), patient
-        )
+        descent = _Descent(derivatives, weights[rows], start[rows].copy(), scale[rows])
+        fits[rows] = descent.run(steps(rows.stop - rows.start, derivatives.wide, patient), patient, to_beat[rows])
     return fits
 
 
 class _DenseSteps:
     """Steps by each fit's Hessian ``[dataset, parameter, parameter]``, corrected by what its last step has shown."""
 
-    expand = staticmethod(Quadratic.at)
+    expand, settled = staticmethod(Quadratic.at), SETTLED
 
     def __init__(self, datasets: int, parameters: int, patient: bool) -> None:
         self._step, self._gradient, self._predicted_change = np.zeros((3, datasets, parameters))
@@ -139,7 +156,7 @@ class _DenseSteps:
 class _LowRankSteps:
     """The same in the space of the bins."""
 
-    expand = staticmethod(LowRank.at)
+    expand, settled = staticmethod(LowRank.at), SETTLED_IN_BINS
 
     def __init__(self, datasets: int, parameters: int, patient: bool) -> None:
         pass
@@ -164,7 +181,7 @@ class _Descent:
         self.converged = np.isfinite(self.nll) & (not len(moving))
         self.collisions = np.zeros(len(points), int)
 
-    def run(self, steps: Any, patient: bool) -> Fits:
+    def run(self, steps: Any, patient: bool, to_beat: Array) -> Fits:
         """``steps`` are `_DenseSteps` or `_LowRankSteps`."""
         moving = self.moving
         rows = np.flatnonzero(np.isfinite(self.nll) & ~self.converged)
@@ -183,7 +200,7 @@ class _Descent:
                 break
             longest = np.abs(step / self.scale[rows][:, moving]).max(axis=1, initial=0, keepdims=True)
             step /= np.maximum(longest / (LONGEST_STEP * GROWTH**iteration), 1)
-            self.converged[rows] = np.abs(promised) < SETTLED
+            self.converged[rows] = np.abs(promised) < steps.settled
             # Beyond a kink, the NLL falls less than its gradient says.
             slope = np.maximum((model.gradient * step).sum(axis=1), -2 * np.abs(promised))
             moved = self._line_search(rows, here, step, slope, promised)
@@ -191,6 +208,7 @@ class _Descent:
             is_hidden, on_kink = np.abs(promised) < NEARLY * HIDDEN_SHARE, (len(moving) == 1) & (promised > 0)
             self.converged[rows] |= ~moved & (is_hidden | on_kink)
             steps.record(rows, self.points[rows][:, moving] - here, model)
+            moved &= self.nll[rows] - HOPE * np.abs(promised) < to_beat[rows]
             rows = rows[moved & ~self.converged[rows] & (patient | (self.collisions[rows] < MAX_COLLISIONS))]
         return Fits(self.points, self.nll, self.converged, self.collisions > 0)
 

@@ -243,14 +243,16 @@ class Likelihood:
             deviance[:, gaussian] = difference[:, gaussian] ** 2 / volume
         return np.asarray(deviance)
 
-    def nll_change(self, data: Array, before: Array, after: Array) -> Array:
-        """How the NLL of data changes with their expected values, whose last axis is the node."""
-        change = after - before
-        terms = change - data * np.log((after + TINY) / (before + TINY))
-        gaussian = ~self.is_poisson
-        volume = self.volume[gaussian]
-        terms[..., gaussian] = (change * (change / 2 + before - data))[..., gaussian] / volume
-        return np.asarray(terms.sum(axis=-1))
+    def nll_change(self, data: Array, before: Array, change: Array, nodes: Array) -> Array:
+        """How the NLL of ``data[dataset, node]`` changes with their expected values, by ``change[dataset, k, node]``.
+
+        All arrays hold only these ``nodes``.
+        """
+        counts, gaussian = self.is_poisson[nodes], np.flatnonzero(~self.is_poisson[nodes])
+        logs = np.log1p(change * (counts / (before + TINY))[:, None])
+        own, volume = change[..., gaussian], self.volume[nodes[gaussian]]
+        squares = (own * (own / 2 + (before - data)[:, None, gaussian])) @ (1 / volume)
+        return np.asarray(change @ counts.astype(float) - (logs @ data[..., None])[..., 0] + squares)
 
     def residuals(self, expected: Array, null: Array) -> Array:
         """Signed deviance residuals. Their length is the significance of one Asimov dataset under another."""
