@@ -66,11 +66,9 @@ model = _together(
         "--start", metavar="NAME=VALUE", multiple=True, callback=_start, help="Change a stored value. Repeatable."
     ),
 )
-hypothesis = _together(
+one_sided_hypothesis = _together(
     click.option("--set", metavar="NAME=VALUE", multiple=True, help="Fix a parameter. Repeatable."),
     click.option("--null", metavar="POI=VALUE", multiple=True, help="A POI's null value, if not 0."),
-    click.option("--two-sided", is_flag=True, help="Count a deficit like an excess."),
-    click.option("--uncapped", is_flag=True, help="Give a deficit a negative q and Z."),
     click.option(
         "--bins",
         type=click.Choice(["integrals", "centres"]),
@@ -86,8 +84,11 @@ hypothesis = _together(
         help="The values of the constrained parameters in toys.",
     ),
 )
-
-
+hypothesis = _together(
+    one_sided_hypothesis,
+    click.option("--two-sided", is_flag=True, help="Count a deficit like an excess."),
+    click.option("--uncapped", is_flag=True, help="Give a deficit a negative q and Z."),
+)
 scan = _together(
     click.option(
         "--scan",
@@ -109,16 +110,19 @@ def opened_model(file: str, given: dict[str, Any]) -> Any:
 
 
 progress = click.option("--progress/--no-progress", default=None, help="A progress bar.  [default: in a terminal]")
-run = _together(
-    click.option("--precision", type=float, help="Relative standard error of p.  [default: 0.05]"),
+throwing = _together(
     click.option("--toys", metavar="N", help="Throw this many toys instead."),
-    click.option("--z-local", type=float, metavar="Z", help="Put Z² in the place of the observed q."),
     click.option("--seed", metavar="N", help="Drawn and recorded if not given."),
     click.option("--jobs", metavar="N", help="Local processes.  [default: as many as repay starting]"),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
     click.option("--shard", metavar="I/N", help="Do one of N shares of the toys, for roosig merge."),
     click.option("--resume", is_flag=True, help="Keep the toys in the output file, and add to them."),
     progress,
+)
+run = _together(
+    click.option("--precision", type=float, help="Relative standard error of p.  [default: 0.05]"),
+    click.option("--z-local", type=float, metavar="Z", help="Put Z² in the place of the observed q."),
+    throwing,
     click.option(
         "--mixture",
         metavar="NAME=VALUE,...",

@@ -12,12 +12,9 @@ from roosig.model.statistic import Sides
 
 def fixed_values(given: inputs.Values) -> dict[str, Any]:
     """Read ``--set``: numbers, or the labels of models. Only the model can tell where a label will do."""
-    entries: Any = given
-    if not hasattr(given, "items"):
-        entries = [piece for entry in inputs.several(given) for piece in inputs._assignments(entry)]
     return {
         name: coordinate(value) if isinstance(value, str) else inputs.number(value, f"--set {name}")
-        for name, value in inputs.by_name(entries, "--set").items()
+        for name, value in inputs.assigned(given, "--set").items()
     }
 
 
