@@ -71,7 +71,8 @@ class Linearised:
     def of(cls, observed: ScanFit) -> "Linearised":
         if obstacle := field_obstacle(observed):
             raise InputError(obstacle)
-        likelihood = observed.likelihood.with_statistic(observed.likelihood.parameters.statistic.unbounded())
+        likelihood = observed.likelihood.centred(observed.ensemble)
+        likelihood = likelihood.with_statistic(likelihood.parameters.statistic.unbounded())
         parameters, ensemble = likelihood.parameters, observed.ensemble
         nulls = find_nulls(likelihood, ensemble)
         points = parameters.at_points(ensemble, np.arange(len(parameters.points)))

@@ -76,7 +76,9 @@ def agrees_with_minuit(search: Search, batch: Batch, datasets: Array, found: Rat
         return True
     cost = fit_cost(likelihood)
     count = int(np.clip(MINUIT_BUDGET / cost, 1, MOST_REFITS))
-    cold = likelihood.parameters.background if cost < COLD_START_COST else np.zeros(0, int)
+    # A template model has many minima. Finding those is for the restarts, and no reason to change the minimiser.
+    is_cold = cost < COLD_START_COST and not likelihood.is_tabulated
+    cold = likelihood.parameters.background if is_cold else np.zeros(0, int)
     for place, index in enumerate(datasets):
         own = found[found.dataset == place]
         # Minuit may leave a branch for a better one, so only the best at each signal point is compared.

@@ -82,7 +82,7 @@ class ScanFit:
     def anchored(self, levels: Array) -> tuple[Asimov, Search]:
         """A search about the ensemble, for toys up to the last of these significances. It may have finer nodes."""
         starts = with_fold_starts(self.survey.shifts, self.fitter, self.ensemble)
-        asimov, quick = anchor(self.likelihood, self.ensemble, levels, starts)
+        asimov, quick = anchor(self.likelihood.centred(self.ensemble), self.ensemble, levels, starts)
         return asimov, Search(self.fitter.of(asimov.likelihood), quick)
 
     def at_point(self, index: int) -> "ScanFit":
