@@ -83,16 +83,6 @@ def test_events_under_a_shifted_histogram_stay_events():
         q_of(ws, data="data")
 
 
-def test_a_conditional_product_is_refused():
-    ws = b.workspace(
-        "SUM::sb(mu[0.1,0,1]*Gaussian::sig(x[100,160], 128, e[1,3]), Exponential::bkg(x, c[-0.03,-1,0]))",
-        "PROD::model(sb|e, Gaussian::aux(g[-0.03], c, 0.01))",
-    )
-    b.configure(b.add_data(ws, {"x": EVENTS, "e": np.linspace(1, 3, len(EVENTS))}), globs="g")
-    with pytest.raises(InputError, match="conditional on e"):
-        q_of(ws)
-
-
 def test_a_fixed_coefficient_range_with_a_constraint():
     ws = b.bump_pdf(100)
     ws["m"].setVal(128)

@@ -1,7 +1,6 @@
 """What is in a workspace, as far as a user needs it to write the next command."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from roosig.model.hypothesis import Hypothesis
 from roosig.model.points import SignalPoints
 from roosig.results.inspection import Entry, Inspection
 from roosig.roofit.assembly import assemble
-from roosig.roofit.choices import Options, datasets, model_configs, observable_names, top_pdfs
-from roosig.roofit.files import FileContent, open_workspace
+from roosig.roofit.choices import datasets, model_configs, observable_names, top_pdfs
+from roosig.roofit.combine import has_masks
 from roosig.roofit.session import by_name, quiet, variables
-from roosig.roofit.sources import Key, Model, open_model
+from roosig.roofit.sources import Key, Model, as_model
 from roosig.roofit.stored_term import Parameter, StoredTerm
 from roosig.roofit.structure import Structure
 from roosig.running.conditions import computing
@@ -95,7 +94,10 @@ def _try_model(model: Model, key: Key, workspace: Any, hypothesis: Hypothesis) -
         names = model.series_names or tuple(f"key {place}" for place in range(len(key)))
         hypothesis = replace(hypothesis, fixed=dict(zip(names, key, strict=True)) | dict(hypothesis.fixed))
         with computing():
-            Analysis.of(assemble(model, hypothesis), hypothesis)
+            evaluator = assemble(model, hypothesis)
+            # The hypothesis may set other masks.
+            found = _model_fields(evaluator.series.structures[0])
+            Analysis.of(evaluator, hypothesis)
     except InputError as error:
         found["obstacles"] = [str(error)]
     return found
@@ -118,22 +120,27 @@ def inspect(
         set, null, two_sided, uncapped, bins, ensemble: As for `local_significance`.
     """
     hypothesis = Hypothesis.of(SignalPoints(), set, null, two_sided, uncapped, bins, ensemble)
-    model = model if isinstance(model, Model) else open_model(model, Options())
+    model = as_model(model)
     key = min(model.sources)
     with quiet():
-        source = model.sources[key]
-        source = FileContent.read(source) if isinstance(source, Path) else source
-        workspace = open_workspace(source, model.options.workspace) if isinstance(source, FileContent) else source
+        workspace, label = model.workspace(key)
+        found = _try_model(model, key, workspace, hypothesis)
+        # Beside the other channels' events, the total would give away those of a masked one.
+        is_blind = has_masks(workspace)
         return Inspection(
-            source.label if isinstance(source, FileContent) else "memory",
+            "memory" if workspace is model.sources[key] else label,
             workspace.GetName(),
             [list(each) for each in sorted(model.sources) if each],
             list(model_configs(workspace)),
             [name for name, pdf in top_pdfs(workspace).items() if variables(pdf)],
             [
-                {"name": name, "entries": data.numEntries(), "events": data.sumEntries()}
+                {
+                    "name": name,
+                    "entries": None if is_blind else data.numEntries(),
+                    "events": None if is_blind else data.sumEntries(),
+                }
                 for name, data in datasets(workspace).items()
             ],
             [snapshot.GetName() for snapshot in workspace.getSnapshots()],
-            **_try_model(model, key, workspace, hypothesis),
+            **found,
         )

@@ -133,7 +133,8 @@ class BinTerm(Term):
         return pieces
 
     def for_minuit(self, values: Array) -> TermData:
-        return TermData(*self.cells.rule, self.cells.bin_ends, values[0])
+        nodes, volumes = self.cells.rule
+        return TermData(nodes, volumes * self.spec.factor(nodes), self.cells.bin_ends, values[0])
 
     def expected(self, rates: Array) -> Array:
         means = rates * self.volume

@@ -31,14 +31,15 @@ class Drawer:
         self._ceilings: dict[bytes, Ceiling | None] = {}
         # Rejection needs panels that reach the ends of the ranges, and cannot know that a pdf is meant for counts.
         is_spanned = self.term.spec.channel is not None and np.isfinite(self.panels.region).all()
-        self._may_reject = is_spanned and term.draws != 1 and (term.observed % 1).any(axis=0).all()
+        continuous = np.delete(term.observed, list(term.spec.levels), axis=1)
+        self._may_reject = is_spanned and term.draws != 1 and (continuous % 1).any(axis=0).all()
 
     def draw(self, throw: Throw, counts: Array, gains: Array) -> Array:
         """Return ``[event, observable]``: ``counts[i]`` events at each point of the throw."""
         points, rng, effort = throw.points, throw.rng, throw.effort
         is_plain = ~np.any(np.abs(gains - 1) > ROUNDING, axis=1)
         if not self._may_reject and not self.term.spec.fit_range and is_plain.all():
-            return self.evaluator.generate(points, counts, effort)
+            return self.term.spec.spread_out(self.evaluator.generate(points, counts, effort), rng)
         events = []
         for point, null, count, gain, plain in zip(points, throw.nulls, counts.tolist(), gains, is_plain, strict=True):
             drawn = None
@@ -97,7 +98,7 @@ class Drawer:
         while len(events) < count:
             needed = GENERATED_SURPLUS * (count - len(events) + GENERATED_SPARE) / kept
             wanted = np.array([min(needed, MOST_GENERATED)], int)
-            drawn = self.evaluator.generate(point[None], wanted, effort)
+            drawn = self.term.spec.spread_out(self.evaluator.generate(point[None], wanted, effort), rng)
             lucky = rng.random(len(drawn)) < chance[self.panels.locate(drawn)]
             events = np.r_[events, drawn[lucky & in_region(self.panels.region, drawn)]]
         return events[:count]

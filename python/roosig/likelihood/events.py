@@ -39,7 +39,9 @@ def _first_edges(evaluator: TermEvaluator, axis: int, steps: Array, start: Array
     """Panels along one observable, given where the density steps and a point at which it can be evaluated."""
     spec, region = evaluator.spec, evaluator.spec.region
     low, high = region[:, axis, 0].min(), region[:, axis, 1].max()
-    if spec.channel is not None and np.isfinite(high - low):
+    if axis in spec.levels or spec.observables[axis] in spec.conditional:
+        inner = steps
+    elif spec.channel is not None and np.isfinite(high - low):
         inner = np.r_[np.linspace(low, high, FIRST_EDGES.get(region.shape[1], FEWEST_EDGES)), steps]
     else:
         # The range says nothing of where the density lies: ring the data with widening panels.

@@ -1,11 +1,13 @@
 """What a term of the likelihood is about: its observables, its bins or region, and the observed data."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from roosig.basics.arrays import Array, distinct_edges
+from roosig.model.conditions import Conditions, nearest_levels
 
 # A Poisson count exceeds its mean by so many standard deviations plus so many events too rarely to change any p.
 POISSON_SIGMAS, POISSON_EVENTS = 10, 30
@@ -67,6 +69,9 @@ class TermSpec:
         bins: None unless the data are binned.
         extended: Whether the number of events is Poisson, and not fixed.
         fit_range: The evaluator's name for the region, if that is not the observables' full range.
+        levels: For each axis whose observable takes only some values, those. Any other stands for the nearest.
+        categories: The axes that are categories. Each state is a bin of width 1 about its number.
+        conditions: The distribution of the observables that the pdf takes as given, if there are any.
     """
 
     name: str
@@ -77,6 +82,39 @@ class TermSpec:
     bins: Bins | None = None
     extended: bool = False
     fit_range: str | None = None
+    levels: Mapping[int, Array] = field(default_factory=dict)
+    categories: tuple[int, ...] = ()
+    conditions: Conditions | None = None
+
+    @property
+    def conditional(self) -> tuple[str, ...]:
+        return tuple(self.observables[axis] for axis in self.conditions.axes) if self.conditions else ()
+
+    def on_levels(self, nodes: Array) -> Array:
+        """Move ``nodes[..., observable, node]`` to the values that their observables can take."""
+        nodes = nodes.copy() if self.levels else nodes
+        for axis, levels in self.levels.items():
+            nodes[..., axis, :] = nearest_levels(levels, nodes[..., axis, :])
+        return nodes
+
+    def spread_out(self, events: Array, rng: np.random.Generator) -> Array:
+        """The reverse, for ``events[event, observable]``: a toy's values are even over the cell of each level."""
+        given = dict(zip(self.conditions.axes, self.conditions.edges, strict=True)) if self.conditions else {}
+        events = events.copy() if self.levels else events
+        for axis in self.levels:
+            along = events[:, axis]
+            cell = np.searchsorted(given[axis], along) if axis in given else None
+            ends = (along - 0.5, along + 0.5) if cell is None else (given[axis][cell - 1], given[axis][cell])
+            events[:, axis] = rng.uniform(*ends)
+        return events
+
+    def factor(self, nodes: Array) -> Array:
+        """What turns the pdf at ``nodes[..., observable, node]`` into a density in all of the observables."""
+        factor = self.conditions.density(nodes) if self.conditions else np.ones(nodes[..., 0, :].shape)
+        for axis in self.categories:
+            along = nodes[..., axis, :]
+            factor *= np.abs(along - nearest_levels(self.levels[axis], along)) <= 0.5
+        return factor
 
     @property
     def events(self) -> float:

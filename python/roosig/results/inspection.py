@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from roosig.basics.errors import listing
+from roosig.model.points import as_text
 
 Entry = dict[str, Any]
 
@@ -18,7 +19,7 @@ class Inspection:
 
     source: str
     workspace: str
-    series: list[list[float]]
+    series: list[list[float | str]]
     model_configs: list[str]
     top_pdfs: list[str]
     datasets: list[Entry]
@@ -40,6 +41,9 @@ class Inspection:
         def chosen(name: str, used: str | None) -> str:
             return name + " (used)" * (name == used)
 
+        def size(entry: Entry) -> str:
+            return "" if entry["events"] is None else f": {entry['entries']} entries, {entry['events']:g} events"
+
         def parameter(entry: Entry) -> str:
             low, high = (
                 f"{entry[end]:g}" if entry[end] is not None else sign + "inf"
@@ -47,13 +51,13 @@ class Inspection:
             )
             return f"{entry['name']} = {entry['value']:g}" + f" in [{low}, {high}]" * (low != "-inf" or high != "inf")
 
-        keys = ("/".join(f"{value:g}" for value in key) for key in self.series)
+        keys = ("/".join(map(as_text, key)) for key in self.series)
         yield "series", [listing(keys, SERIES_LISTED)] * bool(self.series)
         yield "ModelConfigs", [listing(self.model_configs)]
         yield "pdfs", [listing(chosen(name, self.pdf) for name in dict.fromkeys([self.pdf, *self.top_pdfs]) if name)]
         yield (
             "datasets",
-            [f"{chosen(d['name'], self.data)}: {d['entries']} entries, {d['events']:g} events" for d in self.datasets],
+            [chosen(d["name"], self.data) + size(d) for d in self.datasets],
         )
         yield "snapshots", [listing(self.snapshots)] * bool(self.snapshots)
         yield (

@@ -24,7 +24,7 @@ def _within(edges: Array, variable: Any) -> Array:
 
 
 def _histogram_edges(name: str, column: Any, variable: Any) -> Array:
-    edges = _within(stored_edges(column), variable)
+    edges = _within(stored_edges(variable if variable.isCategory() else column), variable)
     (low, high), slack = limits(variable), ON_THE_SPOT * np.diff(edges).min(initial=np.inf)
     if len(edges) < 2 or low > edges[0] + slack or high < edges[-1] - slack:
         raise _cuts_bins(name, variable)
@@ -66,6 +66,8 @@ def _on_centres(edges: Array, variable: Any, values: Array) -> bool:
 
 def _row_edges(variable: Any, column: Any, values: Array, steps: Array | None, weighted: bool) -> Array | None:
     """The likeliest bins along one observable that have all the values on their centres."""
+    if variable.isCategory():
+        return steps
     candidates = [] if steps is None else [steps]
     chained = _chained_edges(variable, values) if weighted else np.zeros(2)
     if len(chained) > 2 and np.allclose(np.diff(chained), chained[1] - chained[0]):
@@ -97,7 +99,7 @@ def find_edges(
             if all(edges is not None for edges in found):
                 return tuple(edges for edges in found if edges is not None)
     for variable, column in zip(observables, columns, strict=True):
-        if weighted and limits(variable) != limits(column):
+        if weighted and not variable.isCategory() and limits(variable) != limits(column):
             raise _cuts_bins(name, variable)
     if np.any(weights != np.round(weights)):
         raise InputError(

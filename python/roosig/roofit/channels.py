@@ -10,8 +10,9 @@ from roosig.basics.errors import InputError, listing
 from roosig.model.terms import Bins, in_region
 from roosig.roofit.binning import find_edges, is_poisson_sum
 from roosig.roofit.categories import admits, channels_of
+from roosig.roofit.conditional import conditions_of, with_conditions
 from roosig.roofit.ranges import fit_region, forget_stored_range, named, on_edges, refuse_unrecorded
-from roosig.roofit.session import by_name, factors, limits, members, variables
+from roosig.roofit.session import factors, limits, members, variables
 from roosig.roofit.stored_term import StoredTerm
 from roosig.roofit.table import Table
 
@@ -24,37 +25,27 @@ def observed_factors(pdf: Any, columns: set[str]) -> list[Any]:
     return [factor for factor in factors(pdf) if columns & variables(factor).keys()]
 
 
-def _conditions(pdf: Any, columns: set[str]) -> set[str]:
-    """The observables that a pdf takes as given, and has no distribution for."""
-    if not pdf.InheritsFrom("RooProdPdf"):
-        inner = (server for server in pdf.servers() if server.InheritsFrom("RooAbsPdf"))
-        return set().union(*(_conditions(server, columns) for server in inner))
-    given, distributed = set[str](), set[str]()
-    for factor in members(pdf.pdfList()):
-        if own := columns & variables(factor).keys():
-            conditions, listed = _conditions(factor, columns), pdf.findPdfNSet(factor)
-            if listed and listed.size():
-                conditions |= (
-                    own & by_name(listed).keys() if listed.GetName() == "cset" else own - by_name(listed).keys()
-                )
-            given, distributed = given | conditions, distributed | (own - conditions)
-    return given - distributed
-
-
-def walk_channels(
+def _walk(
     pdf: Any, columns: set[str], name: str, states: dict[str, int]
-) -> Iterator[tuple[str, Any, dict[str, int]]]:
-    """Descend through RooSimultaneous and through products with constraints, to the channels."""
+) -> Iterator[tuple[str, Any, dict[str, int], Any]]:
+    """Descend through RooSimultaneous and through products with constraints, to each channel's pdf and its product."""
     main = observed_factors(pdf, columns)
     if len(main) != 1 or not main[0].InheritsFrom("RooSimultaneous"):
-        yield name or "main", main[0] if len(main) == 1 else pdf, states
+        yield name or "main", main[0] if len(main) == 1 else pdf, states, pdf
         return
     index = main[0].indexCat()
     if not index.isLValue() or not variables(index).keys() <= columns:
         raise InputError(f"the data lack the category {index.GetName()} of {main[0].GetName()}. Choose with --data.")
     for label, channel, own in channels_of(main[0]):
         if all(states.get(key, state) == state for key, state in own.items()):
-            yield from walk_channels(channel, columns, f"{name}/{label}" if name else label, states | own)
+            yield from _walk(channel, columns, f"{name}/{label}" if name else label, states | own)
+
+
+def walk_channels(
+    pdf: Any, columns: set[str], name: str, states: dict[str, int]
+) -> Iterator[tuple[str, Any, dict[str, int]]]:
+    """The name, the pdf without its constraints, and the states of each channel."""
+    return (found[:3] for found in _walk(pdf, columns, name, states))
 
 
 def observed_in(values: Array, weights: Array, bins: Bins | None, region: Array) -> Array:
@@ -79,21 +70,29 @@ def _check_yields(name: str, pdf: Any, events: float) -> None:
 class Splitter:
     """Makes the terms of a pdf's channels. ``outside`` marks the rows that a range leaves out."""
 
-    def __init__(self, pdf: Any, table: Table, fit_range: str | None, range_names: list[str], notes: list[str]) -> None:
+    def __init__(
+        self,
+        pdf: Any,
+        table: Table,
+        fit_range: str | None,
+        range_names: list[str],
+        conditional: frozenset[str],
+        notes: list[str],
+    ) -> None:
         self._table, self._columns, self._notes = table, set(table.columns), notes
         self.terms: list[StoredTerm] = []
         self.outside = np.zeros(len(table.weights), bool)
-        if conditions := _conditions(pdf, self._columns):
-            raise InputError(
-                f"the pdf {pdf.GetName()} is conditional on {listing(sorted(conditions))}, and conditional observables "
-                "are not supported: multiply it by a pdf for them, and name that with --pdf."
-            )
         forget_stored_range(pdf, fit_range)
         self._has_pdf, leaves = self.outside.copy(), variables(pdf)
-        for name, channel, states in walk_channels(pdf, self._columns, "", {}):
+        for name, channel, states, product in _walk(pdf, self._columns, "", {}):
             forget_stored_range(channel, fit_range)
             self._has_pdf[table.rows(states)] = True
-            self._add_channel(name, channel, states, [own for own in range_names if admits(own, states, leaves)])
+            given = conditional | conditions_of(product, self._columns)
+            self._add_channel(name, channel, states, [own for own in range_names if admits(own, states, leaves)], given)
+        if names := sorted({name for term in self.terms for name in term.conditional}):
+            notes.append(
+                f"The pdf is conditional on {listing(names)}; toys draw from a histogram of the observed values."
+            )
 
     def note_unused(self, masked: Iterable[dict[str, int]]) -> None:
         """Count the events that no channel has. Those in the masked states stay blind."""
@@ -107,10 +106,6 @@ class Splitter:
 
     def _observables(self, name: str, pdf: Any) -> dict[str, Any]:
         own = {key: leaf for key, leaf in variables(pdf).items() if key in self._columns}
-        if categories := [key for key, leaf in own.items() if leaf.isCategory()]:
-            raise InputError(
-                f"channel {name} depends on the category {listing(categories)}; split it with a RooSimultaneous."
-            )
         if not own:
             raise InputError(
                 f"the pdf {pdf.GetName()} has no observable in the dataset {self._table.data.GetName()}. "
@@ -132,31 +127,49 @@ class Splitter:
             )
         return np.asarray(rows[inside])
 
-    def _add_channel(self, name: str, pdf: Any, states: dict[str, int], range_names: list[str]) -> None:
+    def _add_channel(
+        self, name: str, pdf: Any, states: dict[str, int], range_names: list[str], given: frozenset[str]
+    ) -> None:
         """One term for the channel, or one for each of its independent factors, such as counts."""
         table, observables, every = self._table, self._observables(name, pdf), self._table.rows(states)
+        if indices := observables.keys() & states.keys():
+            raise InputError(
+                f"the pdf of channel {name} depends on the category {listing(indices)}, which also chooses it. "
+                "RooFit gives it one state in all channels; use a constant in its place."
+            )
         rows = self._in_range(name, pdf, observables, every)
         region, main = fit_region(name, list(observables.values()), range_names), observed_factors(pdf, self._columns)
         independent = len(main) > 1 and sum(len(self._observables(name, f)) for f in main) == len(observables)
         as_events = np.all(table.weights[rows] == 1) and not table.data.InheritsFrom("RooDataHist")
-        if independent and as_events and len(region) == 1 and not pdf.canBeExtended():
+        is_plain = not any(key in given or leaf.isCategory() for key, leaf in observables.items())
+        if independent and as_events and is_plain and len(region) == 1 and not pdf.canBeExtended():
             # An event that one observable puts outside the fit range is lost to every factor.
             rows = rows[in_region(region, table.values(tuple(observables), rows))]
             for factor in main:
                 axes = [list(observables).index(key) for key in self._observables(name, factor)]
-                self._add_term(f"{name}/{factor.GetName()}", name, factor, states, rows, region[:, axes])
+                self._add_term(f"{name}/{factor.GetName()}", name, factor, states, rows, region[:, axes], given)
         else:
-            self._add_term(name, name, pdf, states, rows, region)
+            self._add_term(name, name, pdf, states, rows, region, given)
         self.outside[np.setdiff1d(every, self.terms[-1].entries)] = True
 
-    def _add_term(self, name: str, channel: str, pdf: Any, states: dict[str, int], rows: Array, region: Array) -> None:
+    def _add_term(
+        self,
+        name: str,
+        channel: str,
+        pdf: Any,
+        states: dict[str, int],
+        rows: Array,
+        region: Array,
+        given: frozenset[str],
+    ) -> None:
         table, own = self._table, self._observables(name, pdf)
         observables, values, weights = list(own.values()), table.values(tuple(own), rows), table.weights[rows]
         edges = find_edges(name, pdf, observables, table.data, values, weights, region)
         extended = bool(pdf.canBeExtended()) or is_poisson_sum(pdf)
         # The range of a single measurement, or of a count, is no limit on what was recorded.
         if edges or extended or (len(rows) != 1 and not pdf.InheritsFrom("RooPoisson")):
-            refuse_unrecorded(name, region, observables, table.data, edges)
+            ranged = {axis: v for axis, v in enumerate(observables) if not (v.isCategory() or v.GetName() in given)}
+            refuse_unrecorded(name, region, ranged, table.data, edges)
         bins, fit_range = None, named(region, observables, f"roosig_{len(self.terms)}")
         if edges:
             region = on_edges(region, edges)
@@ -165,19 +178,18 @@ class Splitter:
         if extended:
             _check_yields(name, pdf, weights.sum())
         observed = observed_in(values, weights, bins, region)
-        entries = rows[bins.holds(values) if bins else in_region(region, values)]
-        self.terms.append(
-            StoredTerm(
-                name,
-                tuple(own),
-                observed,
-                region,
-                channel,
-                bins,
-                extended,
-                fit_range,
-                pdf=pdf,
-                states=states,
-                entries=entries,
-            )
+        is_used = bins.holds(values) if bins else in_region(region, values)
+        term = StoredTerm(
+            name,
+            tuple(own),
+            observed,
+            region,
+            channel,
+            bins,
+            extended,
+            fit_range,
+            pdf=pdf,
+            states=states,
+            entries=rows[is_used],
         )
+        self.terms.append(with_conditions(term, given, values[is_used], weights[is_used]))

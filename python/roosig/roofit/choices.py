@@ -55,6 +55,7 @@ class Choice:
     global_observables: frozenset[str]
     external_constraints: list[Any]
     stored_nulls: dict[str, tuple[str, float]]
+    conditional: frozenset[str]
 
 
 def _contents(workspace: Any, base_class: str) -> dict[str, Any]:
@@ -204,13 +205,11 @@ def choose(workspace: Any, options: Options, where: str, notes: list[str], data:
         pick("parameter", name, used, f"the pdf {pdf.GetName()}")
     for name in options.global_observables:
         pick("variable", name, by_name(workspace.allVars()), where)
-    if conditional := listed("GetConditionalObservables").keys() & used.keys():
-        raise InputError(
-            f"conditional observables ({listing(conditional)}) are not supported: "
-            "multiply the model by a pdf for them, and name it with --pdf."
-        )
+    for name in options.conditional:
+        pick("observable", name, {key: key for key in by_name(data.get()) if key in used}, f"the pdf {pdf.GetName()}")
+    conditional = (listed("GetConditionalObservables").keys() | set(options.conditional)) & used.keys()
     auxiliary = {*listed("GetGlobalObservables"), *options.global_observables, *by_name(data.getGlobalObservables())}
-    if absent := (listed("GetObservables").keys() & used.keys()) - by_name(data.get()).keys() - auxiliary:
+    if absent := (listed("GetObservables").keys() & used.keys() | conditional) - by_name(data.get()).keys() - auxiliary:
         raise InputError(f"the dataset {data.GetName()} lacks the observables {listing(absent)}. Choose with --data.")
     external = listed("GetExternalConstraints")
     external |= {name: pick("pdf", name, by_name(workspace.allPdfs()), where) for name in options.constraints}
@@ -222,4 +221,5 @@ def choose(workspace: Any, options: Options, where: str, notes: list[str], data:
         frozenset(auxiliary),
         list(external.values()),
         _stored_nulls(workspace),
+        frozenset(conditional),
     )

@@ -95,6 +95,12 @@ def without_masked(pdf: Any, columns: set[str], keep: list[Any], notes: list[str
     return Unmasked(replaced(pdf, simultaneous, plain), constraints, switches, states, idle)
 
 
+def has_masks(workspace: Any) -> bool:
+    """Whether some channel of a workspace can be masked."""
+    pdfs = (pdf for pdf in members(workspace.allPdfs()) if pdf.InheritsFrom("RooSimultaneousOpt"))
+    return any(_listed(pdf, "channelMasks") for pdf in pdfs)
+
+
 def is_from_combine(workspace: Any) -> bool:
     """text2workspace.py keeps a set of the POIs, and marks each."""
     return any(poi.getAttribute("group_POI") for poi in members(workspace.set("POI")))
@@ -114,7 +120,8 @@ def open_ranges(constraints: Iterable[Any], global_observables: Container[str]) 
             elif pdf.InheritsFrom("RooPoisson"):
                 leaf.setRange(0.0, np.inf)
             elif pdf.InheritsFrom("RooBifurGauss"):
-                reach = BIFURCATED_REACH * max(pdf.getSigmaL().getVal(), pdf.getSigmaR().getVal())
+                widths = (pdf.getProxy(place).arg().getVal() for place in (2, 3))
+                reach = BIFURCATED_REACH * max(widths)
                 leaf.setRange(low - reach, high + reach)
             elif pdf.InheritsFrom("RooGenericPdf"):
                 leaf.setRange(2 * low - high, 2 * high - low)
@@ -122,7 +129,7 @@ def open_ranges(constraints: Iterable[Any], global_observables: Container[str]) 
 
 def changed_masks(stored: Mapping[str, float], given: Mapping[str, Array]) -> dict[str, float]:
     """The masks that are set to other values than a workspace was read with. It must then be read again."""
-    changed = {}
+    changed: dict[str, float] = {}
     for pattern, values in given.items():
         for name in (name for names in matching(pattern, stored).values() for name in names):
             if np.ptp(values) or changed.setdefault(name, float(values[0])) != values[0]:

@@ -1,25 +1,19 @@
 """Turning a toy back into a RooFit dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.roofit.session import arg_list, arg_set, loops, owned, root
+from roosig.roofit.session import arg_set, make_dataset, root
 from roosig.roofit.stored_term import StoredTerm
-
-
-def make_dataset(columns: Sequence[Any], table: Array) -> Any:
-    """A RooDataSet from rows that hold the columns and then a weight."""
-    table = np.ascontiguousarray(table, float)
-    return owned(loops().dataset(arg_list(columns), table.ctypes.data, len(table)))
 
 
 def weighted_rows(term: StoredTerm, values: Array) -> Array:
     """A term's data as rows of observables and a weight."""
     if not term.bins:
-        return np.column_stack([values, np.ones(len(values))])
+        return np.column_stack([term.on_levels(values.T).T, np.ones(len(values))])
     counts = np.zeros(len(term.bins.kept))
     counts[term.bins.kept] = values.ravel()
     return np.column_stack([term.bins.all_centres, counts])

@@ -24,7 +24,8 @@ void seed(unsigned long value)
 struct Function {
    RooAbsReal *copy, *compiled = nullptr;
    RooFit::Evaluator *evaluator = nullptr;
-   RooArgSet observables;
+   // The pdf is normalised over those of the observables that are distributed, and not conditional.
+   RooArgSet observables, distributed;
    RooRealVar **parameters;
    const long *places;
    double *current, *low, *high;
@@ -44,6 +45,7 @@ struct Function {
       copy->leafNodeServerList(&leaves);
       for (int k = 0, n = obs.size(); k < n; ++k)
          observables.add(*leaves.find(obs[k]));
+      distributed.add(observables);
       for (int k = 0; k < count; ++k) {
          parameters[k] = static_cast<RooRealVar *>(leaves.find(pars[k]));
          current[k] = parameters[k]->getVal(), low[k] = parameters[k]->getMin(), high[k] = parameters[k]->getMax();
@@ -59,9 +61,11 @@ struct Function {
       delete[] current;
    }
 
+   void take_as_given(const char *name) { distributed.remove(*observables.find(name)); }
+
    void compile()
    {
-      compiled = RooFit::Detail::compileForNormSet(*copy, normalise ? observables : RooArgSet()).release();
+      compiled = RooFit::Detail::compileForNormSet(*copy, normalise ? distributed : RooArgSet()).release();
       evaluator = new RooFit::Evaluator(*compiled);
    }
 
@@ -121,8 +125,8 @@ struct Function {
    {
       for (long node = 0; node < width; ++node) {
          for (int k = 0, dimensions = observables.size(); k < dimensions; ++k)
-            static_cast<RooRealVar *>(observables[k])->setVal(nodes[(set * dimensions + k) * width + node]);
-         row[node] = copy->getVal(normalise ? &observables : nullptr);
+            assign(*observables[k], nodes[(set * dimensions + k) * width + node]);
+         row[node] = copy->getVal(normalise ? &distributed : nullptr);
       }
    }
 
@@ -135,22 +139,23 @@ struct Function {
          const long which = stacked ? point[columns - 1] : 0;
          evaluator ? batched(which, (double *)values + i * width) : one_by_one(which, (double *)values + i * width);
          if (totals)
-            ((double *)totals)[i] = static_cast<RooAbsPdf *>(copy)->expectedEvents(&observables);
+            ((double *)totals)[i] = static_cast<RooAbsPdf *>(copy)->expectedEvents(&distributed);
       }
    }
 
    // counts[i] events at point i. `effort` scales the cells of RooFit's numeric sampler.
-   void generate(Address points, long n, long columns, Address counts, int effort, Address events)
+   // `given` has the conditional values of each event, and is null if there are none.
+   void generate(Address points, long n, long columns, Address counts, int effort, Address events, RooDataSet *given)
    {
       auto &pdf = *static_cast<RooAbsPdf *>(copy);
       auto *out = (double *)events;
       const int dimensions = observables.size();
       RooArgSet direct;
-      int code = pdf.InheritsFrom("RooProdPdf") ? 0 : pdf.getGenerator(observables, direct);
+      int code = given || pdf.InheritsFrom("RooProdPdf") ? 0 : pdf.getGenerator(observables, direct);
       for (int k = 0; k < dimensions; ++k)
          if (!direct.find(*observables[k]) || !pdf.isDirectGenSafe(*observables[k]))
             code = 0;
-      auto **row = new RooAbsReal *[dimensions];
+      auto **row = new RooAbsArg *[dimensions];
       RooArgSet *foam = nullptr;
       if (effort > 1) {
          foam = &RooAbsPdf::defaultGeneratorConfig()->getConfigSection("RooFoamGenerator");
@@ -161,21 +166,23 @@ struct Function {
          if (!wanted)
             continue;
          set((const double *)points + i * columns);
-         RooDataSet *data = code ? nullptr : pdf.generate(observables, double(wanted), false, false);
+         RooDataSet *data = code    ? nullptr
+                            : given ? pdf.generate(distributed, *given, int(wanted))
+                                    : pdf.generate(observables, double(wanted), false, false);
          if (!code && !data)
             break;
          if (code)
             pdf.initGenerator(code);
 
          for (int k = 0; k < dimensions; ++k)
-            row[k] = static_cast<RooAbsReal *>((code ? observables : *data->get()).find(*observables[k]));
+            row[k] = (code ? observables : *data->get()).find(*observables[k]);
          for (long event = 0; event < wanted; ++event) {
             if (code)
                pdf.generateEvent(code);
             else
                data->get(event);
             for (int k = 0; k < dimensions; ++k)
-               *out++ = row[k]->getVal();
+               *out++ = value_of(*row[k]);
          }
          delete data;
       }

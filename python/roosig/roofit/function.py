@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.roofit.session import arg_list, class_examples, loops, variables
+from roosig.model.terms import TermSpec
+from roosig.roofit.session import arg_list, class_examples, loops, make_dataset, root, variables
 
 # These keep a model of their own in a cache, which RooFit's batched back end leaves stale or frees too early.
 CACHED_MORPHING = (
@@ -21,10 +22,17 @@ class Function:
     """``names`` says which parameter each column of a point sets. The function may lack some of them.
 
     RooFit's ``batched`` back end is several times faster than its scalar one, which is right for every class.
+    The ``spec`` of a term says which of its observables are conditional or discrete.
     """
 
     def __init__(
-        self, node: Any, observables: Sequence[str], names: Sequence[str], normalise: bool = False, batched: bool = True
+        self,
+        node: Any,
+        observables: Sequence[str],
+        names: Sequence[str],
+        normalise: bool = False,
+        batched: bool = True,
+        spec: TermSpec | None = None,
     ) -> None:
         used = variables(node)
         own = [place for place, name in enumerate(names) if name in used and not used[name].isCategory()]
@@ -36,6 +44,9 @@ class Function:
             self._places.ctypes.data,
             normalise,
         )
+        self._spec, self._given = spec, [used[name] for name in spec.conditional] if spec else []
+        for leaf in self._given:
+            self.loop.take_as_given(leaf.GetName())
         self._nodes: Array | None = None
         # Without observables there is nothing to batch, and that back end would cut a lone variable off its input.
         self._to_compile = node if batched and observables else None
@@ -44,8 +55,8 @@ class Function:
         """Evaluate at these nodes from now on. On first use, the back end is tried at the point."""
         if nodes is not None and nodes is not self._nodes:
             # The evaluator keeps the address, so the array must outlive this call.
-            self._nodes = nodes
-            self.loop.use(nodes.ctypes.data, nodes.shape[-1], nodes.ndim == 3)
+            self._nodes, self._on_levels = nodes, self._spec.on_levels(nodes) if self._spec else nodes
+            self.loop.use(self._on_levels.ctypes.data, nodes.shape[-1], nodes.ndim == 3)
         if self._to_compile is not None and nodes is not None:
             if self._can_batch(class_examples(self._to_compile), point, np.empty(nodes.shape[-1])):
                 self.loop.compile()
@@ -78,5 +89,21 @@ class Function:
         starts = np.flatnonzero(np.r_[True, np.diff(points[:, self._places], axis=0).any(axis=1)])
         points, counts = np.ascontiguousarray(points[starts]), np.add.reduceat(counts, starts).astype(np.int64)
         events = np.full((counts.sum(), self._dimensions), np.nan)
-        self.loop.generate(points.ctypes.data, *points.shape, counts.ctypes.data, effort, events.ctypes.data)
+        if not self._given:
+            self._generate(points, counts, effort, events, root().nullptr)
+            return events
+        for place, own in enumerate(np.split(events, np.cumsum(counts)[:-1])):
+            self._generate(points[[place]], counts[[place]], effort, own, self._prototype(len(own)))
         return events
+
+    def _generate(self, points: Array, counts: Array, effort: int, events: Array, prototype: Any) -> None:
+        self.loop.generate(points.ctypes.data, *points.shape, counts.ctypes.data, effort, events.ctypes.data, prototype)
+
+    def _prototype(self, count: int) -> Any:
+        """A dataset of conditional values, which follow from the seed of RooFit's generator."""
+        assert self._spec
+        assert self._spec.conditions
+        axes, rng = list(self._spec.conditions.axes), np.random.default_rng(root().RooRandom.integer(2**31))
+        nodes = np.zeros((self._dimensions, count))
+        nodes[axes] = self._spec.conditions.draw(count, rng).T
+        return make_dataset(self._given, np.c_[self._spec.on_levels(nodes)[axes].T, np.ones(count)])

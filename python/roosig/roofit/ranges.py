@@ -7,7 +7,7 @@ import numpy as np
 from roosig.basics.arrays import SAME_EDGE, Array
 from roosig.basics.errors import InputError, listing
 from roosig.roofit.binning import ON_THE_SPOT
-from roosig.roofit.session import inheriting, limits, variables
+from roosig.roofit.session import inheriting, labels, limits, variables
 
 FULL_RANGE = "full"
 
@@ -46,6 +46,10 @@ def fit_region(channel: str, observables: list[Any], range_names: list[str]) -> 
         for wanted in range_names
     )
     names = list(filter(None, found))
+    for category in (v for v in observables if v.isCategory() and any(map(v.hasRange, names))):
+        raise InputError(
+            f"--fit-range cannot leave out states of {category.GetName()}, which is an observable of channel {channel}."
+        )
     full = np.array([limits(variable) for variable in observables])
     region = np.array([[limits(v, name if v.hasRange(name) else "") for v in observables] for name in names or [""]])
     region = region.clip(full[:, :1], full[:, 1:])
@@ -57,9 +61,9 @@ def fit_region(channel: str, observables: list[Any], range_names: list[str]) -> 
     return region
 
 
-def refuse_unrecorded(name: str, region: Array, observables: list[Any], table_data: Any, edges: Any) -> None:
-    """Where the data were not recorded, RooFit would fit as if no event had been seen."""
-    for axis, variable in enumerate(observables):
+def refuse_unrecorded(name: str, region: Array, observables: dict[int, Any], table_data: Any, edges: Any) -> None:
+    """Where the data were not recorded, RooFit would fit as if no event had been seen. ``observables`` are by axis."""
+    for axis, variable in observables.items():
         key = variable.GetName()
         low, high = edges[axis][[0, -1]] if edges else limits(table_data.get().find(key))
         slack = ON_THE_SPOT * np.diff(edges[axis]).min() if edges else 0.0
@@ -85,5 +89,8 @@ def named(region: Array, observables: list[Any], stem: str) -> str | None:
     names = [f"{stem}_{index}" for index in range(len(region))]
     for name, box in zip(names, region, strict=True):
         for variable, ends in zip(observables, box, strict=True):
-            variable.setRange(name, *ends)
+            if variable.isCategory():
+                variable.setRange(name, ",".join(labels(variable)))
+            else:
+                variable.setRange(name, *ends)
     return ",".join(names)

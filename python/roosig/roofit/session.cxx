@@ -228,6 +228,21 @@ void steps(const RooAbsArg &top, RooRealVar &variable, RooBinning &edges, RooArg
       }
 }
 
+// A category stands for the number of its state.
+double value_of(const RooAbsArg &variable)
+{
+   return variable.isCategory() ? static_cast<const RooAbsCategory &>(variable).getCurrentIndex()
+                                : static_cast<const RooAbsReal &>(variable).getVal();
+}
+
+void assign(RooAbsArg &variable, double value)
+{
+   if (variable.isCategory())
+      dynamic_cast<RooAbsCategoryLValue &>(variable).setIndex(int(value));
+   else
+      static_cast<RooRealVar &>(variable).setVal(value);
+}
+
 // Copies the given columns of every entry, and then its weight, into a table.
 void read(const RooAbsData &data, const RooArgList &columns, Address table)
 {
@@ -238,8 +253,7 @@ void read(const RooAbsData &data, const RooArgList &columns, Address table)
    for (int i = 0, entries = data.numEntries(); i < entries; ++i) {
       data.get(i);
       for (int k = 0, n = own.size(); k < n; ++k)
-         *out++ = own[k].isCategory() ? static_cast<RooAbsCategory &>(own[k]).getCurrentIndex()
-                                      : static_cast<RooAbsReal &>(own[k]).getVal();
+         *out++ = value_of(own[k]);
       *out++ = data.weight();
    }
 }
@@ -252,10 +266,7 @@ RooDataSet *dataset(const RooArgList &columns, Address table, long entries)
    const RooArgSet &row = *data->get();
    for (long i = 0; i < entries; ++i) {
       for (int k = 0, n = columns.size(); k < n; ++k)
-         if (row[k]->isCategory())
-            dynamic_cast<RooAbsCategoryLValue *>(row[k])->setIndex(int(*in++));
-         else
-            static_cast<RooRealVar *>(row[k])->setVal(*in++);
+         assign(*row[k], *in++);
       data->add(row, *in++);
    }
    return data;

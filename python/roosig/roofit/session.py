@@ -8,6 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError
 
 # Older versions of RooFit store an infinite limit as 1e30.
@@ -110,7 +113,10 @@ def variables(node: Any) -> dict[str, Any]:
 
 
 def limits(variable: Any, range_name: str = "") -> tuple[float, float]:
-    """A variable's range. Old files write infinity as 1e30."""
+    """A variable's range. Old files write infinity as 1e30. Each state of a category has a width of 1."""
+    if variable.isCategory():
+        states = labels(variable).values()
+        return min(states) - 0.5, max(states) + 0.5
     names = [range_name] if range_name else []
     low, high = variable.getMin(*names), variable.getMax(*names)
     return (low if low > -LARGEST_LIMIT else -math.inf, high if high < LARGEST_LIMIT else math.inf)
@@ -152,6 +158,12 @@ def count_components(node: Any) -> int:
     branches = root().RooArgSet()
     node.branchNodeServerList(branches)
     return int(branches.size())
+
+
+def make_dataset(columns: Iterable[Any], table: Array) -> Any:
+    """A RooDataSet from rows that hold the columns and then a weight."""
+    table = np.ascontiguousarray(table, float)
+    return owned(loops().dataset(arg_list(columns), table.ctypes.data, len(table)))
 
 
 def private_copies(things: Iterable[Any]) -> Any:

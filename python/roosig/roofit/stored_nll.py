@@ -16,12 +16,12 @@ from roosig.model.evaluator import TermEvaluator
 from roosig.roofit.binning import is_poisson_sum
 from roosig.roofit.channels import observed_factors
 from roosig.roofit.constraints import attached
-from roosig.roofit.export import make_dataset
 from roosig.roofit.session import (
     arg_set,
     by_name,
     factors,
     limits,
+    make_dataset,
     members,
     owned,
     private_copies,
@@ -107,6 +107,10 @@ class CreatedNll:
         self._sets = {"GlobalObservables": arg_set([*measured, self._placeholder]), "Constrain": arg_set([])}
         outside = (nodes[constraint.GetName()] for constraint in model.external_constraints)
         self._external = arg_set([*_constraints(pdf, set(columns)), *outside])
+        # A product knows its own conditions, so RooFit need not hear of one that only some channels have.
+        distributed = {name for term in channels for name in term.observables if name not in term.conditional}
+        if given := {name for term in channels for name in term.conditional} - distributed:
+            self._sets["ConditionalObservables"] = arg_set(nodes[name] for name in sorted(given))
         extended = any(term.extended for term in channels)
         self._nlls = [
             piece.createNLL(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from roosig.basics.arrays import Array
+from roosig.basics.arrays import Array, distinct_edges
 from roosig.model.terms import TermSpec
 from roosig.roofit.session import limits, variables
 from roosig.roofit.templates import steps_of
@@ -62,7 +62,12 @@ class StoredTerm(TermSpec):
         """The pdf's known steps along each observable, and whether it is constant between them."""
         axes = zip(self.observables, self.bins.edges if self.bins else [None] * len(self.observables), strict=True)
         edges, is_flat = zip(*(steps_of(self.pdf, self.variables[name], own) for name, own in axes), strict=True)
-        return edges, all(is_flat)
+        given = dict(zip(self.conditions.axes, self.conditions.edges, strict=True)) if self.conditions else {}
+        edges = tuple(
+            distinct_edges(np.r_[own, given[axis]], *given[axis][[0, -1]]) if axis in given else own
+            for axis, own in enumerate(edges)
+        )
+        return edges, all(flat or axis in self.levels for axis, flat in enumerate(is_flat))
 
     @cached_property
     def is_flat_in_bins(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError, listing
+from roosig.model.terms import in_region
 from roosig.roofit.adjustments import adjust
 from roosig.roofit.categories import as_channel, within_ranges, without_switches
 from roosig.roofit.channels import Splitter, observed_in
@@ -59,6 +60,14 @@ class Structure:
                 values, weights = table.values(term.observables, rows), table.weights[rows]
                 if np.any(weights != np.round(weights)):
                     raise InputError(f"the dataset {data.GetName()} is weighted; a pseudo-experiment has whole counts.")
+                if (
+                    term.conditions
+                    and not (in_region(term.region, values) & (term.factor(values.T) > 0))[weights > 0].all()
+                ):
+                    raise InputError(
+                        f"the dataset {data.GetName()} has values of the conditional {listing(term.conditional)} where "
+                        "the observed data have none. Simulate it with the observed values."
+                    )
                 found[name] = observed_in(values, weights, term.bins, term.region)
             elif term.observables and carried.keys() >= set(term.observables):
                 found[name] = np.array([[carried[key].getVal() for key in term.observables]])
@@ -114,7 +123,7 @@ def read_structure(workspace: Any, options: Options, where: str) -> Structure:
             raise InputError(f"the global observable {name} has several values in the dataset {data.GetName()}.")
         values.update(zip([name], stored, strict=False))
     values |= {leaf.GetName(): leaf.getVal() for leaf in members(data.getGlobalObservables())}
-    splitter = Splitter(pdf, table, options.fit_range, range_names, notes)
+    splitter = Splitter(pdf, table, options.fit_range, range_names, choice.conditional, notes)
     splitter.note_unused(unmasked.states.values())
     channels = splitter.terms
 

@@ -130,7 +130,7 @@ def tabulated(terms: list[StoredTerm], parameters: Parameters) -> Templates | No
         pdf, rows = term.pdf, np.flatnonzero(points[:, parameters.member] == member)
         has_choices = any(parameters.column.get(name) in parameters.penalties for name in term.parameters)
         is_sum = term.is_flat_in_bins and pdf.funcList().size() == pdf.coefList().size() and not pdf.getFloor()
-        if has_choices or not is_sum or len(points) > MOST_POINTS:
+        if has_choices or term.levels or not is_sum or len(points) > MOST_POINTS:
             return None
         for readings in _read_samples(term, parameters, points[rows]):
             if not (forms := forms.intersection(*(reading.forms for reading in readings))):

@@ -19,7 +19,7 @@ from roosig.roofit.structure import multi_pdfs
 
 def is_bin_sum(term: StoredTerm, integrated: bool) -> bool:
     """Whether the pdf's unnormalised values give the expected counts, whose sum is the total."""
-    if not (term.bins and term.extended and term.pdf.InheritsFrom("RooRealSumPdf")):
+    if term.conditions or not (term.bins and term.extended and term.pdf.InheritsFrom("RooRealSumPdf")):
         return False
     return integrated or is_poisson_sum(term.pdf) or term.is_flat_in_bins
 
@@ -41,7 +41,7 @@ class CompiledTerm:
     def density(self) -> Function:
         if self.term.is_count:
             return Function(self.pdf.getMean(), (), self._names)
-        return Function(self.pdf, self.term.observables, self._names, not self._is_sum, self._batched)
+        return Function(self.pdf, self.term.observables, self._names, not self._is_sum, self._batched, self.term)
 
     @cached_property
     def probability(self) -> Function:
@@ -61,7 +61,7 @@ class CompiledTerm:
 
     @cached_property
     def generator(self) -> Function:
-        return Function(self.pdf, self.term.observables, self._names)
+        return Function(self.pdf, self.term.observables, self._names, spec=self.term)
 
 
 class RooFitTerm:
@@ -141,6 +141,8 @@ class RooFitTerm:
     ) -> tuple[Array, Array, Array]:
         term = compiled.term
         values, totals = compiled.density(points, nodes, term.extended and (whole or not self.is_sum))
+        if nodes is not None and (term.conditions or term.categories):
+            values *= term.factor(nodes)[points[:, -1].astype(int)] if nodes.ndim == 3 else term.factor(nodes)
         if (term.is_count and not term.cuts_counts(values)) or (self.sums_bins and not whole) or not compiled.covered:
             return values, totals, np.ones(len(points))
         return values, totals, compiled.covered(points)[0][:, 0]
