@@ -17,6 +17,15 @@ for command in (
     workspace.factory(command)
 for name in ("m", "width", "efficiency_measured"):
     workspace[name].setConstant(True)
+# The figures and tables take their axes from these.
+for name, title, unit in (
+    ("x", "m_{#gamma#gamma}", "GeV"),
+    ("m", "m_{X}", "GeV"),
+    ("width", "#sigma_{X}", "GeV"),
+    ("mu", "#mu", ""),
+):
+    workspace[name].SetTitle(title)
+    workspace[name].setUnit(unit)
 
 rng = np.random.default_rng(2)
 background = 100 - np.log1p(rng.uniform(size=15000) * np.expm1(-0.035 * 60)) / 0.035

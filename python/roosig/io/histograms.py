@@ -1,72 +1,28 @@
 """The histograms of a result file: what a double click in TBrowser draws."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from uproot.writing import identify
 
-from roosig.basics.arrays import Array
-from roosig.io.report import format_p, format_z, title
+from roosig.io.report import format_p, format_z
+from roosig.io.root_charts import root_chart
+from roosig.io.root_objects import axis, line_histogram, map_histogram, plane_histogram, without_statistics_box
+from roosig.results.base import BaseRecord
 from roosig.results.record import Record
-from roosig.results.views import edges_around, largest_q, null_distribution, shown_covariance
+from roosig.results.views.catalogue import CHARTS
+from roosig.results.views.diagnostics import largest_q, null_distribution, shown_covariance
+from roosig.results.views.layout import edges_around
 from roosig.stats import wilks
 
-
-def _axis(name: str, label: str, edges: Array, bin_labels: Sequence[str] = ()) -> Any:
-    labels = None
-    if bin_labels:
-        strings = [identify.to_TObjString(text) for text in bin_labels]
-        for place, string in enumerate(strings):
-            # ROOT finds a label's bin by its unique ID.
-            string._bases[0]._members["@fUniqueID"] = place + 1
-        labels = identify.to_THashList(strings)
-    return identify.to_TAxis(name, label, len(edges) - 1, edges[0], edges[-1], np.asarray(edges, ">f8"), fLabels=labels)
+# A kind of chart with more panels than this, such as one for each channel, is left to roosig plot.
+MAX_STORED = 50
 
 
-def _without_statistics_box(histogram: Any) -> Any:
-    """Set TH1::kNoStats, for which uproot has no argument."""
-    serialize = histogram._serialize
-    histogram._serialize = lambda out, header, name, flags: serialize(out, header, name, flags | np.uint32(1 << 9))
-    return histogram
-
-
-def _statistics(values: Array, count: int) -> list[float]:
-    return [float(values.size), *[0.0] * count]
-
-
-def line_histogram(
-    heading: str, labels: tuple[str, str], edges: Array, values: Array, errors: Array | None = None
-) -> Any:
-    shown = np.isfinite(values)
-    squares = np.where(shown, 0 if errors is None else np.nan_to_num(errors) ** 2, 0)
-    contents, squares = (np.pad(np.where(shown, each, 0.0), 1) for each in (values, squares))
-    axes = _axis("xaxis", labels[0], edges), _axis("yaxis", labels[1], np.arange(2.0))
-    return identify.to_TH1x(
-        None, heading, contents, *_statistics(values, 4), squares, *axes, fOption="HIST" if errors is None else "E"
-    )
-
-
-def _map(heading: str, axes: tuple[Any, Any], values: Array, z_label: str, option: str) -> Any:
-    contents = np.pad(np.asarray(values, float), 1).T.ravel()
-    z_axis = _axis("zaxis", z_label, np.arange(2.0))
-    return identify.to_TH2x(
-        None, heading, contents, *_statistics(values, 7), np.zeros(0), *axes, z_axis, fOption=option
-    )
-
-
-def map_histogram(heading: str, labels: Sequence[str], edges: Sequence[Array], values: Array) -> Any:
-    return _map(
-        heading, (_axis("xaxis", labels[0], edges[0]), _axis("yaxis", labels[1], edges[1])), values, labels[2], "COLZ"
-    )
-
-
-def matrix_histogram(heading: str, rows: str, columns: str, values: Array) -> Any:
-    return map_histogram(heading, (rows, columns, ""), [np.arange(length + 1) - 0.5 for length in values.shape], values)
-
-
-def _headline(result: Record) -> Any:
+def _main_numbers(result: Record) -> dict[str, float]:
     numbers = {
         "p": result.p_value,
         "p error": result.p_error,
@@ -77,34 +33,55 @@ def _headline(result: Record) -> Any:
     if result.kind == "global":
         numbers |= {"local Z": result.z_local, "trials": result.trials_factor}
     numbers |= {"toys": result.n_toys, "failed": result.n_failed}
-    numbers |= {name: value for name, value in result.best_point.items() if not isinstance(value, str)}
+    return numbers | {name: value for name, value in result.best_point.items() if not isinstance(value, str)}
+
+
+def _headline(result: BaseRecord) -> Any:
+    heading = result.heading()
+    if isinstance(result, Record):
+        numbers, nothing = _main_numbers(result), "q obs"
+        heading += f": p = {format_p(result.log_p)}, Z: {format_z(result, result.z, 2)}"
+    else:
+        numbers, nothing = {name.replace("_", " "): value for name, value in result.numbers().items()}, "toys"
     numbers = {name: value for name, value in reversed(numbers.items()) if math.isfinite(value) and value}
-    numbers = numbers or {"q obs": 0.0}
-    heading = f"{title(result)}: p = {format_p(result.log_p)}, Z: {format_z(result, result.z, 2)}"
+    numbers = numbers or {nothing: 0.0}
     axes = (
-        _axis("xaxis", "", np.arange(2.0), ["value"]),
-        _axis("yaxis", "", np.arange(len(numbers) + 1.0), list(numbers)),
+        axis("xaxis", "", np.arange(2.0), ["value"]),
+        axis("yaxis", "", np.arange(len(numbers) + 1.0), list(numbers)),
     )
-    return _map(heading, axes, np.array([list(numbers.values())]), "", "TEXT")
+    return plane_histogram(heading, axes, np.array([list(numbers.values())]), "", fOption="TEXT")
 
 
-def histograms(result: Record) -> Iterator[tuple[str, Any]]:
-    return ((name, _without_statistics_box(histogram)) for name, histogram in _histograms(result))
+def histograms(result: BaseRecord) -> Iterator[tuple[str, Any]]:
+    """Each histogram, after its path in the file."""
+    found = [("summary/headline", _headline(result)), *(_of_significance(result) if isinstance(result, Record) else ())]
+    for kind in CHARTS:
+        try:
+            found += _figures(result, kind)
+        except Exception as error:
+            # Hours of toys must reach the disk even if their picture cannot be made.
+            warnings.warn(f"the result file lacks figures/{kind}: {error!r}", stacklevel=1)
+    return ((name, without_statistics_box(histogram)) for name, histogram in found)
 
 
-def _histograms(result: Record) -> Iterator[tuple[str, Any]]:
-    yield "summary/headline", _headline(result)
-    if result.scan:
-        axes, q = largest_q(result.scan, 2)
-        edges = list(map(edges_around, axes.values()))
+def _figures(result: BaseRecord, kind: str) -> Iterator[tuple[str, Any]]:
+    panels = CHARTS[kind](result)
+    for panel, make in panels.items() if len(panels) <= MAX_STORED else ():
+        ending = "_" + re.sub(r"\W+", "_", panel, flags=re.ASCII).strip("_") if len(panels) > 1 else ""
+        yield f"figures/{kind}{ending}", root_chart(chart := make())
+        if chart.below:
+            yield f"figures/residuals{ending}", root_chart(chart.below)
+
+
+def _of_significance(result: Record) -> Iterator[tuple[str, Any]]:
+    if result.scan and result.scan.grid.is_rectangle:
+        axes, q = largest_q(result.scan)
+        edges, z = list(map(edges_around, axes.values())), wilks.signed_root(q)
+        names = [*map(result.label, axes), "local #sqrt{q}"]
         if q.ndim == 1:
-            labels = next(iter(axes)), "local #sqrt{q}"
-            yield "scan/significance", line_histogram("Observed scan", labels, edges[0], wilks.signed_root(q))
+            yield "scan/significance", line_histogram("Observed scan", (names[0], names[1]), edges[0], z)
         else:
-            yield (
-                "scan/significance",
-                map_histogram("Observed scan", [*axes, "local #sqrt{q}"], edges, wilks.signed_root(q)),
-            )
+            yield "scan/significance", map_histogram("Observed scan", names, edges, z)
     if result.toys:
         q_edges, probability, error = null_distribution(result)
         labels, logs = ("q", "log_{10} probability per bin"), np.log10(probability)

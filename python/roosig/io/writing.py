@@ -11,7 +11,8 @@ from roosig.basics.arrays import Array
 from roosig.basics.errors import ErrorWithResult, InputError
 from roosig.io.encoding import to_json
 from roosig.io.files import check_result_output, replacing
-from roosig.io.histograms import histograms, matrix_histogram
+from roosig.io.histograms import histograms
+from roosig.io.root_objects import matrix_histogram
 from roosig.results.base import BaseRecord
 from roosig.results.record import Record
 
@@ -63,7 +64,7 @@ def _write(result: BaseRecord, path: Path, like: Path | None) -> None:
     with replacing(path, like) as scratch, scratch.open("w+b") as handle, np.errstate(all="ignore"):
         with uproot.recreate(handle, compression=uproot.ZSTD(1)) as file:
             file["summary/roosig"] = to_json(_description(result))
-            for name, histogram in histograms(result) if isinstance(result, Record) else ():
+            for name, histogram in histograms(result):
                 file[name] = histogram
             if isinstance(result, Record) and (covariance := result.covariance):
                 file["field/factor"] = matrix_histogram(

@@ -1,10 +1,11 @@
-"""The arrays behind a result's pictures, shared by its histograms and its plots."""
+"""The arrays behind the checks of a result, shared by its histograms and its plots."""
 
 import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.results.parts import Scan
 from roosig.results.record import Record
+from roosig.results.views.layout import edges_around
 from roosig.stats.covariance import Covariance
 from roosig.stats.estimate import shares
 
@@ -14,23 +15,12 @@ MAX_SHOWN = 500
 Q_BINS, SHOWN_QUANTILE = 60, 0.98
 
 
-def edges_around(centres: Array) -> Array:
-    if len(centres) == 1:
-        return np.array([centres[0] - 0.5, centres[0] + 0.5])
-    middles = (centres[1:] + centres[:-1]) / 2
-    return np.hstack([2 * centres[0] - middles[0], middles, 2 * centres[-1] - middles[-1]])
-
-
-def largest_q(scan: Scan, dimensions: int) -> tuple[dict[str, Array], Array]:
-    """The first axes that have more than one point, and the largest q over the others."""
-    grid = scan.grid
-    kept = [name for name, values in grid.axes.items() if len(values) > 1][:dimensions] or list(grid.axes)[:1]
-    columns = grid.numbered_columns
-    axes = {name: np.unique(columns[name]) for name in kept}
-    # A place that a list of points leaves out stays empty.
-    q = np.full([len(values) for values in axes.values()], -np.inf)
-    np.maximum.at(q, tuple(np.searchsorted(axes[name], columns[name]) for name in kept), scan.q)
-    return axes, np.where(q > -np.inf, q, 0)
+def largest_q(scan: Scan) -> tuple[dict[str, Array], Array]:
+    """The first two axes of a rectangle that have more than one point, and the largest q over the others."""
+    names = list(scan.grid.axes)
+    kept = [axis for axis, length in enumerate(scan.grid.shape) if length > 1][:2] or [0]
+    q = scan.q.reshape(scan.grid.shape).max(axis=tuple(set(range(len(names))) - set(kept)))
+    return {names[axis]: scan.grid.axes[names[axis]] for axis in kept}, q
 
 
 def shown_covariance(covariance: Covariance) -> tuple[str, Array, Array]:
