@@ -17,6 +17,8 @@ _HOMES = {
     "inference.local_significance": ("local_significance",),
     "inference.merge": ("merge",),
     "inference.scan": ("scan",),
+    "inference.upper_limit": ("upper_limit",),
+    "io.limit": ("LimitResult",),
     "io.reading": ("load_result",),
     "io.result": ("Result",),
     "roofit.samples": ("Sample",),
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from roosig.inference.local_significance import local_significance
     from roosig.inference.merge import merge
     from roosig.inference.scan import scan
+    from roosig.inference.upper_limit import upper_limit
+    from roosig.io.limit import LimitResult
     from roosig.io.reading import load_result
     from roosig.io.result import Result
     from roosig.roofit.samples import Sample

@@ -9,6 +9,7 @@ import click
 import roosig
 from roosig.basics.errors import InputError
 from roosig.cli import options
+from roosig.cli.limit import limit
 from roosig.cli.outcome import shown, shown_result
 from roosig.running.progress import Progress
 
@@ -146,3 +147,6 @@ def macros() -> str:
     from importlib.metadata import distribution
 
     return str(distribution("roosig").locate_file("roosig/macros"))
+
+
+commands.add_command(limit)

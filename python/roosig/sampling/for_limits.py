@@ -1,0 +1,107 @@
+"""The plan of the toys for limits: the knots in μ, the mixtures, and how many toys need a fit.
+
+It rests on a pilot whose toys never count, and whose seed is fixed, so that all runs of a question have the same knots.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from roosig.basics.arrays import Array
+from roosig.likelihood.batch import Batch
+from roosig.sampling.blocks import Stream, stream, toy_cost
+from roosig.sampling.generation import draw_checked
+from roosig.sampling.limit_mixtures import limit_mixtures
+from roosig.sampling.limit_sampler import LimitSampler
+from roosig.sampling.limit_segments import first_knots, mended_knots
+from roosig.sampling.mixture import Mixture
+from roosig.search.limit_scan import LimitScan
+from roosig.search.minima_check import with_needed_restarts
+from roosig.search.toy_profiles import ToyProfiles
+from roosig.stats.cls_estimate import ClsToys, q_tilde
+from roosig.stats.toys import TIE
+
+# The pilot has so many toys, and mends the knots at most so many times.
+PILOT_TOYS, MOST_ROUNDS = 192, 5
+# Of those it fits about this work, in the units of `toy_cost`, with datasets of all points together within these.
+PILOT_WORK, FEWEST_FITTED, MOST_FITTED = 2e5, 48, 400
+# A toy is fitted with a chance of this many times the error of its quick √q, at which the slips of the quick statistic
+# add about 40% to the variance. The chance is at least the second number, and above the third all toys are fitted.
+# The estimate is unbiased for any chance.
+CHANCE_FOR_EACH_SIGMA, LEAST_CHANCE, LARGEST_CHANCE = 5.0, 0.1, 0.6
+# Errors are judged at the knots where q is below this, as no larger one decides a limit.
+DECISIVE_Q = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class LimitPlan:
+    """A sampler that lacks only its seed, and the profile of the ``observed`` data at its knots."""
+
+    sampler: LimitSampler
+    observed: Array
+
+
+def _fit_chance(profiles: ToyProfiles, quick: Array, exact: Array) -> float:
+    """The share of the toys to fit, from the quick and the exact profiles of some."""
+    likelihood, pairs = profiles.profiler.likelihood, []
+    for knots, columns in zip(profiles.knots, profiles.columns, strict=True):
+        pairs.append([q_tilde(own[:, columns], np.eye(len(knots)), knots.values).ravel() for own in (quick, exact)])
+    rough, q = np.hstack(pairs)
+    rough, q = (own[np.minimum(rough, q) < DECISIVE_Q] for own in (rough, q))
+    if profiles.are_few:
+        return 1.0
+    # With no nuisance parameter to profile, the anchors have the NLL itself.
+    if len(likelihood.parameters.free) == 1 and not likelihood.event_terms and np.all(np.abs(rough - q) < TIE / 2):
+        return 1.0 * bool(likelihood.parameters.envelopes)
+    chance = CHANCE_FOR_EACH_SIGMA * float(np.sqrt(np.mean((np.sqrt(rough) - np.sqrt(q)) ** 2)))
+    return max(round(chance, 2), LEAST_CHANCE) if chance < LARGEST_CHANCE else 1.0
+
+
+def _fitted(scan: LimitScan, sampler: LimitSampler, batch: Batch, datasets: Array, observed: Array) -> LimitPlan:
+    """Fit some of the pilot's toys: again with restarts, and the data too, if those find lower minima."""
+    profiles = sampler.profiles
+    count = np.clip(PILOT_WORK / toy_cost(scan.profiler.likelihood), FEWEST_FITTED, MOST_FITTED) / len(datasets)
+    datasets = datasets[:, np.unique(np.linspace(0, PILOT_TOYS - 1, max(int(count), 4)).astype(int))]
+    while True:
+        exact, converged, fits = profiles.exact(batch, datasets)
+        fitter = profiles.profiler.fitter
+        careful = with_needed_restarts(fitter, scan.observed.survey.nominal, batch, np.arange(len(batch)), fits)
+        if careful is fitter:
+            break
+        profiles = profiles.with_fitter(careful)
+        observed = profiles.of_data(scan)
+    chance = _fit_chance(profiles, profiles.quick(batch.weights, datasets), exact) if converged.all() else 1.0
+    return LimitPlan(replace(sampler, profiles=profiles, fit_chance=chance), observed)
+
+
+def plan_limit_toys(scan: LimitScan, points: Array) -> LimitPlan:
+    """Choose knots between which the limits lie and toys can be interpolated, and a sampler for those.
+
+    Args:
+        scan: The fits of the observed data, with the asymptotic limits.
+        points: The indices of the signal points.
+    """
+    knots, rng = [first_knots(scan, point) for point in points], stream(0, Stream.PILOT)
+    for attempt in range(MOST_ROUNDS):
+        profiles = ToyProfiles(scan, points, knots)
+        mixtures = limit_mixtures(scan, points, profiles)
+        effort = draw_checked(mixtures[len(points) // 2], PILOT_TOYS, rng)[0].effort
+        mixtures = [
+            own if own.effort == effort else Mixture(own.likelihood, own.ensemble, own.components, effort)
+            for own in mixtures
+        ]
+        sampler = LimitSampler(profiles, mixtures, scan.null_of[points])
+        batch, datasets, log_weights = sampler.draw(PILOT_TOYS, rng)
+        quick = profiles.exact(batch, datasets)[0] if profiles.are_few else profiles.quick(batch.weights, datasets)
+        observed = profiles.of_data(scan)
+        knots = []
+        for place, (own, columns) in enumerate(zip(profiles.knots, profiles.columns, strict=True)):
+            rows = quick[:, columns]
+            toys = ClsToys(own, observed[columns], log_weights[:, columns], rows, rows, *np.ones((2, len(rows))))
+            is_last = attempt == MOST_ROUNDS - 1
+            knots.append(
+                mended_knots(scan, points[place], profiles, place, toys, batch.weights[datasets[place]], is_last)
+            )
+        if all(new is old for new, old in zip(knots, profiles.knots, strict=True)):
+            break
+    return _fitted(scan, sampler, batch, datasets, observed)
