@@ -13,8 +13,9 @@ import scipy
 from roosig.basics.arrays import Array
 from roosig.fitting.newton import newton
 from roosig.likelihood.batch import Batch
+from roosig.likelihood.constraints import SIDES, LinearGaussian
 from roosig.likelihood.likelihood import Likelihood, Rates
-from roosig.likelihood.terms import TINY
+from roosig.likelihood.terms import TINY, Term
 from roosig.model.parameters import Parameters
 from roosig.sampling.components import Components
 from roosig.sampling.mixture import Mixture
@@ -58,8 +59,8 @@ def _tilt(asimov: Asimov, exponent: Array) -> Rates:
     return Rates(nodes, np.zeros((len(nodes), len(likelihood.terms))))
 
 
-def _rates_reaching(asimov: Asimov, slopes: Array, needed: Array) -> Rates:
-    """Solve Σ_k s_k n_k(λ) = needed for λ, where n(λ) are the data expected at the rates r_0 exp(λ s)."""
+def _exponents_reaching(asimov: Asimov, slopes: Array, needed: Array) -> Array:
+    """Solve Σ_k s_k n_k(λ) = needed for λ, where n(λ) are the data expected at the rates r_0 exp(λ s). Return λ s."""
     unit = slopes / (np.abs(slopes).max(axis=1, keepdims=True) + TINY)
     low, high = np.full((len(slopes), 1), LEAST_EXPONENT), np.full((len(slopes), 1), LARGEST_EXPONENT)
     for _ in range(BISECTIONS):
@@ -67,12 +68,17 @@ def _rates_reaching(asimov: Asimov, slopes: Array, needed: Array) -> Rates:
         data = asimov.likelihood.expected(_tilt(asimov, middle * unit))
         short = (np.einsum("ik,ik->i", slopes, data) < needed)[:, None]
         low, high = np.where(short, middle, low), np.where(short, high, middle)
-    return _tilt(asimov, high * unit)
+    return np.asarray(high * unit)
+
+
+def _is_free(term: Term) -> bool:
+    """Whether NumPy draws a term, so that a component may give it any mean."""
+    return term.is_counted or isinstance(term, LinearGaussian)
 
 
 def _generating_points(likelihood: Likelihood, rates: Rates, start: Array, is_channel: bool) -> Array:
     """The points at which the channels that RooFit generates, or else its constraints, best fit these rates."""
-    chosen = [not term.is_counted and bool(term.spec.channel) == is_channel for term in likelihood.terms]
+    chosen = [not _is_free(term) and bool(term.spec.channel) == is_channel for term in likelihood.terms]
     if not any(chosen):
         return start
     parameters = likelihood.parameters
@@ -90,16 +96,27 @@ def _slopes_of_q(likelihood: Likelihood, best: Array, null: Array) -> Array:
 def tilted(asimov: Asimov, slopes: Array, needed: Array, start: Array) -> Components:
     """The nearest distributions to the null whose expected data n have Σ_k s_k n_k = needed.
 
-    Counts can be drawn at any rates. But RooFit generates only the model, so its terms take the point that fits their
-    tilt best, and discarding events panel by panel does the rest.
-
     Args:
         asimov: The Asimov datasets of the model.
         slopes: s, as ``[component, node]``.
         needed: ``[component]``.
+        start: As for `with_exponents`.
+    """
+    return with_exponents(asimov, _exponents_reaching(asimov, slopes, needed), start)
+
+
+def with_exponents(asimov: Asimov, exponents: Array, start: Array) -> Components:
+    """Components as near to the rates r_0 exp(exponent) as can be drawn from.
+
+    Counts and simple Gaussians can have any mean. But RooFit generates only the model, so its terms take the point
+    that fits their tilt best, and discarding events panel by panel does the rest.
+
+    Args:
+        asimov: The Asimov datasets of the model.
+        exponents: ``[component, node]``.
         start: ``[component, column]``: where the fits to the tilt start.
     """
-    likelihood, rates = asimov.likelihood, _rates_reaching(asimov, slopes, needed)
+    likelihood, rates = asimov.likelihood, _tilt(asimov, exponents)
     points = _generating_points(likelihood, rates, start, is_channel=True)
     auxiliary = _generating_points(likelihood, rates, start, is_channel=False)
     components = Components.at(likelihood, points, auxiliary)
@@ -108,7 +125,10 @@ def tilted(asimov: Asimov, slopes: Array, needed: Array, start: Array) -> Compon
             rows = likelihood.slices[place]
             model = components.nodes[:, rows], components.totals[:, place]
             components.nodes[:, rows], components.totals[:, place] = term.tilted(*model, rates.nodes[:, rows])
-    components.totals[:, [term.is_counted for term in likelihood.terms]] = 0
+    gaussians = likelihood.mask([isinstance(term, LinearGaussian) for term in likelihood.terms])
+    pulls = np.diff(np.log(rates.nodes[:, gaussians]), axis=1)[:, ::2, None] / -2
+    components.nodes[:, gaussians] = np.exp(-((SIDES - pulls) ** 2) / 2).reshape(len(pulls), gaussians.sum()) + TINY
+    components.totals[:, [_is_free(term) for term in likelihood.terms]] = 0
     return components.counting(likelihood, asimov.null_rates, rates.nodes)
 
 

@@ -96,7 +96,8 @@ def with_needed_restarts(fitter: Fitter, nominal: Nominal, batch: Batch, dataset
     """
     likelihood, parameters, columns = fitter.likelihood, fitter.likelihood.parameters, nominal.columns
     found = found[found.converged & (found.q < UNDERFLOW_Q)]
-    if not len(columns) or not len(found) or likelihood.inexact_terms or len(fitter.restarts) >= MOST_KEPT_RESTARTS:
+    is_inexact = likelihood.inexact_terms or likelihood.inexact_quantiles
+    if not len(columns) or not len(found) or is_inexact or len(fitter.restarts) >= MOST_KEPT_RESTARTS:
         return fitter
     count = int(np.clip(RESTART_BUDGET / fit_cost(likelihood), FEWEST_RESTARTS, MOST_RESTARTS))
     rng = np.random.default_rng(0)
