@@ -10,6 +10,7 @@ from roosig.basics.version import __version__
 
 _HOMES = {
     "basics.errors": ("InputError",),
+    "inference.expected_significance": ("expected_significance",),
     "inference.field_covariance": ("field_covariance",),
     "inference.field_significance": ("field_significance",),
     "inference.global_significance": ("global_significance",),
@@ -19,6 +20,7 @@ _HOMES = {
     "inference.scan": ("scan",),
     "inference.upper_limit": ("upper_limit",),
     "io.limit": ("LimitResult",),
+    "io.expected": ("ExpectedResult",),
     "io.reading": ("load_result",),
     "io.result": ("Result",),
     "roofit.samples": ("Sample",),
@@ -34,6 +36,7 @@ __all__ = sorted(name for names in _HOMES.values() for name in names)
 
 if TYPE_CHECKING:
     from roosig.basics.errors import InputError
+    from roosig.inference.expected_significance import expected_significance
     from roosig.inference.field_covariance import field_covariance
     from roosig.inference.field_significance import field_significance
     from roosig.inference.global_significance import global_significance
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
     from roosig.inference.merge import merge
     from roosig.inference.scan import scan
     from roosig.inference.upper_limit import upper_limit
+    from roosig.io.expected import ExpectedResult
     from roosig.io.limit import LimitResult
     from roosig.io.reading import load_result
     from roosig.io.result import Result

@@ -1,8 +1,10 @@
 """The observed side of every result: the fit, its description, and what identifies the question."""
 
+import math
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ from roosig.running.progress import Progress
 from roosig.search.expansions import check_size
 from roosig.search.scan import ScanFit, fit_scan
 from roosig.stats import wilks
+from roosig.stats.band import rising
 from roosig.stats.grid import Grid
 
 # A step of one scale moves the data by about one standard deviation, or by rounding if the null lacks the parameter.
@@ -116,6 +119,15 @@ class Analysis:
         assert self.hypothesis.points.grid is not None
         return self.hypothesis.points.grid
 
+    @cached_property
+    def law(self) -> wilks.Wilks:
+        """That of q at one signal point, under the null and in large samples."""
+        return _wilks(self.observed)
+
+    def z_of(self, q: float) -> float:
+        """The local Z of a q by that law. No excess is 0, and a q that is NaN stays so."""
+        return q if math.isnan(q) else float(rising(np.array([wilks.z_of(float(self.law.log_p(q)))]))[0])
+
     def common(self, kind: str, method: str, settings: Mapping[str, Any], question: Sequence[Any]) -> dict[str, Any]:
         """The fields that every type of result has.
 
@@ -166,10 +178,11 @@ class Analysis:
             np.sqrt(np.abs(fits.q)) * sign + 0.0,
             {parameters.names[c]: fits.best[:, c] for c in shown},
         )
-        q, weights = observed.q if z_local is None else z_local**2, _wilks(observed).weights
+        q, weights = observed.q if z_local is None else z_local**2, self.law.weights
         # A statistic's name says nothing; its values join the identity once they are known.
         proposal = [method, z_local, bool(settings.get("statistic"))]
         proposal += [settings.get(key) for key in ("mixture", "only_mixture", "samples")]
+        proposal += [settings["expected"]] if "expected" in settings else []
         result = Result(
             **fit_summary(observed) | self.common(kind, method, {"z_local": z_local, **settings}, proposal),
             q_obs=q,

@@ -24,15 +24,24 @@ from roosig.inference.steps import (
 from roosig.io.files import check_result_output
 from roosig.io.result import Result
 from roosig.results.from_field import check_crossings
+from roosig.results.narrowing import narrowed
 from roosig.running.settings import Run
 from roosig.stats import wilks
 from roosig.stats.covariance import as_covariance
+
+
+def _ranges(within: Any) -> dict[str, tuple[float, float]]:
+    try:
+        return inputs.ranges(within)
+    except InputError as error:
+        raise InputError(str(error).replace("--range", "--within", 1)) from None
 
 
 def field_significance(
     covariance: Any,
     z_local: float | None = None,
     *,
+    within: Any = None,
     two_sided: bool | None = None,
     method: str = "gp",
     upcrossings: str = "analytic",
@@ -48,6 +57,8 @@ def field_significance(
         covariance: A `Covariance`, a matrix, or a result (or its file) that holds one. Such a
             result also supplies its observed scan, and the defaults of ``z_local`` and ``two_sided``.
         z_local: The local significance, whose square is q.
+        within: Keep only the signal points in these ranges, as ``{"m": (120, 140)}`` or ``"m=120:140"``. The observed q
+            is then the largest among those.
         method: ``gp`` or ``gross-vitells``.
         two_sided, upcrossings, level, precision, seed, output, progress: As for `global_significance`.
     """
@@ -74,8 +85,10 @@ def field_significance(
         )
     if z_local is None and math.isnan(base.q_obs):
         raise InputError("there is no observed scan of this sidedness to take q from. Give --z-local.")
-    settings = {**base.settings, **field_settings(run, level, upcrossings)}
-    base = replace(base, covariance=(field := as_covariance(covariance)))
+    base = replace(base, covariance=as_covariance(covariance))
+    if ranges := _ranges(within):
+        base = narrowed(base, ranges)
+    settings, field = {**base.settings, **field_settings(run, level, upcrossings)}, as_covariance(base)
     check_crossings(method, upcrossings, field.grid, has_toy_scans(field), base.scan is not None)
     if z_local is not None:
         base, settings = replace(base, q_obs=z_local**2), settings | {"z_local": z_local}

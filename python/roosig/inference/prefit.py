@@ -65,6 +65,5 @@ def layout_notes(fitted: ScanFit) -> list[str]:
     channels = [term.spec for term in fitted.likelihood.terms if term.spec.channel and not term.evaluator.is_stepped]
     kinds = {kind: [spec.name for spec in channels if spec.kind == kind] for kind in ("binned", "unbinned")}
     taken = "; ".join(f"{kind}: {listing(names)}" for kind, names in kinds.items() if names)
-    return [
-        f"Channels are taken as {taken}. An empty dataset of the right form, given by --data, changes that."
-    ] * bool(taken)
+    note = f"Channels are taken as {taken}. To change that, give an empty RooDataHist or RooDataSet (--data)."
+    return [note] * bool(taken)

@@ -26,6 +26,7 @@ from roosig.running.conditions import computing
 from roosig.running.progress import Progress
 from roosig.running.settings import Run
 from roosig.running.workers import Workers
+from roosig.search.scan import ScanFit
 from roosig.stats.covariance import as_covariance
 from roosig.stats.crossings import checked_level
 
@@ -108,15 +109,24 @@ def run_by_toys(
         )
 
 
+def check_wilks(observed: ScanFit) -> None:
+    """Refuse an asymptotic local significance that has no basis."""
+    parameters = observed.likelihood.parameters
+    if len(parameters.shapes):
+        names = listing(parameters.names[column] for column in parameters.shapes)
+        raise InputError(
+            f"Wilks' theorem fails while {names} floats, which the null lacks. Use --set or --method toys."
+        )
+
+
+def by_wilks(analysis: Analysis, base: Result) -> Result:
+    """Give a local significance or a scan its asymptotic p."""
+    notes = shift_notes(analysis.observed, base.q_obs, SHIFT_EXCESS)
+    return replace(base, log_p=base.log_p_asymptotic, notes=(*base.notes, *notes))
+
+
 def run_asymptotic(kind: str, model: Any, hypothesis: Hypothesis, z_local: float | None, run: Run) -> Result:
     with analysing(model, hypothesis, replace(run, jobs=1, scheduler=None)) as (analysis, _):
-        parameters = analysis.observed.likelihood.parameters
-        if len(parameters.shapes) and kind == "local":
-            names = listing(parameters.names[column] for column in parameters.shapes)
-            raise InputError(
-                f"Wilks' theorem fails while {names} floats, which the null lacks. Use --set or --method toys."
-            )
-        base = analysis.result(kind, "asymptotic", z_local, {})
-        base = replace(base, notes=(*base.notes, *shift_notes(analysis.observed, base.q_obs, SHIFT_EXCESS)))
-        with Checkpoints(run, base) as checkpoints:
-            return checkpoints.finish(replace(base, log_p=base.log_p_asymptotic))
+        check_wilks(analysis.observed)
+        with Checkpoints(run, base := analysis.result(kind, "asymptotic", z_local, {})) as checkpoints:
+            return checkpoints.finish(by_wilks(analysis, base))

@@ -59,14 +59,17 @@ def format_point(values: Mapping[str, float | str]) -> str:
     return ", ".join(f"{name} = {format_value(value)}" for name, value in values.items())
 
 
+def format_sides(two_sided: bool, uncapped: bool) -> str:
+    return "uncapped" if uncapped else "two-sided" if two_sided else "one-sided"
+
+
 def title(result: Record) -> str:
     what = {
         "local": "Local significance",
         "scan": "Local significance at the best point",
         "global": "Global significance",
     }
-    sides = "uncapped" if result.uncapped else "two-sided" if result.two_sided else "one-sided"
-    return f"{what[result.kind]}, {sides}, by {METHODS[result.method]}"
+    return f"{what[result.kind]}, {format_sides(result.two_sided, result.uncapped)}, by {METHODS[result.method]}"
 
 
 def format_z(result: Record, z: float, digits: int = 3) -> str:
@@ -86,7 +89,8 @@ def _toy_lines(result: Record) -> Iterator[tuple[str, str]]:
             "chi-squared",
             ", ".join(f"p = {result.p_wilks(dof):.3g} for {dof} dof" for dof in range(1, len(result.best_fit) + 1)),
         )
-    yield "toys", f"{toy_totals(result)}, effective size {result.effective_toys:,.0f}"
+    size = " for all points" if result.kind == "scan" else f", effective size {result.effective_toys:,.0f}"
+    yield "toys", toy_totals(result) + size
     if result.largest_weight_share is not None:
         yield "largest weight", f"{result.largest_weight_share:.2%} of p"
     if result.p_bounds and result.p_bounds[0] != result.p_bounds[1] and result.n_toys:
@@ -143,6 +147,10 @@ def lines(result: Record) -> Iterator[tuple[str, str]]:
     assumed = result.settings.get("z_local") is not None
     best = format_point({**result.best_point, **result.best_fit})
     yield "q_obs", f"{result.q_obs:.3f}" + (" (from --z-local)" if assumed else f" at {best}" if best else "")
+    if signal := result.settings.get("expected"):
+        yield "expected Z", f"the median for {format_point(signal)}"
+    if within := result.settings.get("within"):
+        yield "within", ", ".join(f"{name} from {low:g} to {high:g}" for name, (low, high) in within.items())
     if result.q_centres is not None:
         yield "RooFit's q", f"{result.q_centres:.3f} with --bins centres, where each bin's rate is taken at its centre"
     if result.kind == "global" and result.wilks_weights and not result.has_no_excess:
@@ -150,11 +158,12 @@ def lines(result: Record) -> Iterator[tuple[str, str]]:
             format_p(result.log_p_local, result.local_relative_error),
             "toys" if LOCAL_CURVE in result.curves else "asymptotic",
         )
-        yield "local", f"p = {local}, Z = {format_z(result, result.z_local)} ({source})"
+        where = f" at {format_point(result.best_point)}" * (result.prefit and source == "toys")
+        yield "local", f"p = {local}, Z = {format_z(result, result.z_local)} ({source}{where})"
         if has_p:
             error = result.trials_factor_error
             yield "trials factor", f"{result.trials_factor:.1f}" + f" ± {error:.1f}" * (0 < round(error, 1) < math.inf)
-    if result.toys is not None:
+    if not result.is_asymptotic:
         yield from _toy_lines(result)
     if result.covariance:
         yield from _field_lines(result)

@@ -8,6 +8,7 @@ from roosig.basics import inputs
 from roosig.basics.errors import InputError
 from roosig.io import report
 from roosig.results.base import BaseRecord
+from roosig.results.from_point_toys import from_point_tables
 from roosig.results.from_toys import from_tables
 from roosig.results.record import Record
 
@@ -42,7 +43,7 @@ class Result(Record, BaseResult):
     """A p-value with all that stands behind it; docs/api.md describes the fields."""
 
     def with_tables(self, tables: Mapping[str, Any]) -> "Result":
-        return from_tables(super().with_tables(tables))
+        return (from_point_tables if self.kind == "scan" else from_tables)(super().with_tables(tables))
 
     def heading(self) -> str:
         return report.title(self)

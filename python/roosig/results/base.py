@@ -29,6 +29,11 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _marked(flags: Array) -> int:
+    """The number of toys that have a flag, in any of its columns."""
+    return int(flags.any(axis=tuple(range(1, flags.ndim))).sum())
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BaseRecord(Provenance):
     """The fields that docs/api.md lists for every result, and what files, checkpoints and `merge` ask of a type."""
@@ -92,8 +97,8 @@ class BaseRecord(Provenance):
             self,
             tables=dict(tables),
             n_toys=sum(map(len, main)),
-            n_fitted=sum(int(toys.fitted.sum()) for toys in main),
-            n_failed=sum(int(toys.failed.sum()) for toys in main),
+            n_fitted=sum(_marked(toys.fitted) for toys in main),
+            n_failed=sum(_marked(toys.failed) for toys in main),
         )
 
     def to_dict(self) -> dict[str, Any]:

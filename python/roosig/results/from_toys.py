@@ -34,10 +34,11 @@ def from_tables(result: AnyRecord) -> AnyRecord:
     local = result.tables.get(LOCAL_TABLE)
     if local and Tally.of(local, float(tail_start(result.q_obs))).effective:
         result = replace(result, curves={**result.curves, LOCAL_CURVE: _curve(result, local)})
-    return _with_p(result, result.tables.get(MAIN_TABLE, Toys.joined([])))
+    return with_p(result, result.tables.get(MAIN_TABLE, Toys.joined([])))
 
 
-def _with_p(result: AnyRecord, toys: Toys) -> AnyRecord:
+def with_p(result: AnyRecord, toys: Toys) -> AnyRecord:
+    """Fill in p, its curve and the quality of the toys that it rests on."""
     start = float(tail_start(result.q_obs, result.has_user_statistic))
     tally = Tally.of(toys, start)
     log_p, error = (0.0, 0.0) if result.has_no_excess else (tally.log_p, tally.relative_error)

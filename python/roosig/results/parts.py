@@ -88,9 +88,7 @@ class PValue:
 
     @property
     def z_error(self) -> float:
-        if not math.isfinite(self.z):
-            return math.nan
-        return self.relative_error * math.sqrt(2 * math.pi) * math.exp(self.log_p + self.z**2 / 2)
+        return wilks.z_error(self.log_p, self.relative_error)
 
     @property
     def p_asymptotic(self) -> float:

@@ -19,6 +19,8 @@ from roosig.stats.toys import Curve, Toys
 LOCAL_CURVE = "local-toys"
 # The tables of the toys behind p, and of those behind that curve.
 MAIN_TABLE, LOCAL_TABLE = "toys", "local"
+# That of the plain toys which several points of a scan share. The settings list those points under the same name.
+SHARED_TABLE = "shared"
 # The χ² tail recurses once for every two degrees of freedom, so their number is limited.
 MAX_DOF = 1000
 
@@ -49,7 +51,10 @@ class Record(PValue, ObservedFits, ToyTotals, FieldModel, BaseRecord):
 
     @property
     def observed_q(self) -> Array:
-        return self.scan.q if self.scan and self.kind == "scan" else np.array([self.q_obs])
+        if self.scan and self.kind == "scan":
+            # The columns of shared toys must also stand for the same points.
+            return np.asarray(np.r_[self.scan.q, self.settings.get(SHARED_TABLE, [])])
+        return np.array([self.q_obs])
 
     @property
     def thrown_at(self) -> Mapping[str, float]:
@@ -68,6 +73,8 @@ class Record(PValue, ObservedFits, ToyTotals, FieldModel, BaseRecord):
 
     def _local(self, q: Array | float, method: str) -> tuple[Any, Any]:
         """ln of the local p at the best point and its relative error, by toys if the method is."""
+        if self.kind == "scan" and np.ndim(q) == 0:
+            return self.log_p, self.relative_error
         if "toys" not in method or (curve := self.curves.get(LOCAL_CURVE)) is None:
             return self.log_p_wilks(q), np.zeros(np.shape(q))
         return np.interp(q, curve.q, curve.log_p), np.interp(q, curve.q, curve.relative_error)

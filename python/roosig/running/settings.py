@@ -1,7 +1,7 @@
 """How long to run, where, and where the result goes."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,14 @@ class Run:
             inputs.flag(resume, "resume"),
             None if progress is None else inputs.flag(progress, "progress"),
         )
+
+    def for_method(self, method: str) -> "Run":
+        """The run of a verb whose asymptotic method has no use for toys or workers."""
+        if "toys" in method:
+            return self
+        if self.toys or self.precision or self.shard or self.resume:
+            raise InputError("--toys, --precision, --shard and --resume need --method toys.")
+        return replace(self, jobs=1, scheduler=None)
 
     @property
     def target(self) -> float:

@@ -53,6 +53,10 @@ class Toys(ToyTable):
     fit_chance: Array
     grid_index: Array
 
+    def at(self, place: int) -> "Toys":
+        """The toys of one signal point, from a table whose statistic has a column for each of several."""
+        return Toys(**{name: column[:, place] if column.ndim > 1 else column for name, column in self.columns.items()})
+
     @classmethod
     def blank(cls, seed: int, start: int, count: int) -> "Toys":
         return cls(

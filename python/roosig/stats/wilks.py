@@ -32,6 +32,13 @@ def z_of(log_p: float) -> float:
     return float(-scipy.special.ndtri_exp(log_p))
 
 
+def z_error(log_p: float, relative_error: float) -> float:
+    """The error of Z that goes with a relative error of p; NaN where Z is infinite."""
+    if not math.isfinite(z := z_of(log_p)):
+        return math.nan
+    return relative_error * math.sqrt(2 * math.pi) * math.exp(log_p + z**2 / 2)
+
+
 def signed_root(q: Any) -> Any:
     """√q with the sign of q, which is negative for a deficit of the uncapped statistic."""
     return np.sign(q) * np.sqrt(np.abs(q))
