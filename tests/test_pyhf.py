@@ -1,6 +1,5 @@
 """pyhf JSON and patchsets, against pyhf itself."""
 
-
 import jsonpatch
 import numpy as np
 import pytest

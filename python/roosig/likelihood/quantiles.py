@@ -27,6 +27,36 @@ from roosig.model.terms import TermSpec
 LINEAR_ROOT = 1e-6
 
 
+def poisson_quantiles(numbers: Array, means: Array) -> Array:
+    """The counts that have the quantiles of these standard normal numbers. Each tail keeps its own digits.
+
+    >>> poisson_quantiles(np.array([-3.0, 0.0, 8.0]), np.full(3, 4.0)).tolist()
+    [0.0, 4.0, 29.0]
+    """
+    tail = scipy.special.ndtr(-np.abs(numbers))
+
+    def reaches(counts: Array) -> Array:
+        upper = scipy.special.pdtrc(counts, means) <= tail
+        return np.asarray(np.where(numbers > 0, upper, scipy.special.pdtr(counts, means) >= tail))
+
+    # The Cornish-Fisher expansion is seldom off by more than one, and ten times faster than SciPy's inverse.
+    counts = np.round(means + np.sqrt(means) * numbers + (numbers**2 - 1) / 6).clip(0)
+    while (short := ~reaches(counts) & np.isfinite(counts)).any():
+        counts += short
+    while (over := reaches(counts - 1)).any():
+        counts -= over
+    return np.asarray(counts)
+
+
+def _gaussian_quantiles(numbers: Array, means: Array, sigma: Array, ends: Array) -> Array:
+    """The same for Gaussians that are cut off at ``ends[(low, high), term]``."""
+    side = np.where(numbers > 0, -1, 1)
+    below, above = np.sort(scipy.special.ndtr(side * (ends[:, None] - means) / sigma), axis=0)
+    return np.asarray(
+        means + side * sigma * scipy.special.ndtri(below + (above - below) * scipy.special.ndtr(side * numbers))
+    )
+
+
 class SharedQuantile(LinearGaussian):
     """``centre`` is the parameter's value in the null ensemble, and ``numbers`` are those of some toys."""
 
@@ -82,22 +112,16 @@ class SharedQuantiles(Gaussians):
             self._numbers = np.stack([np.asarray(term.numbers) for term in terms], axis=1)
             self._own = np.full((len(self._numbers), *self.measured.shape), np.nan)
 
-    def _quantiles(self, numbers: Array, means: Array, sigma: Array) -> Array:
-        """The values that have the quantiles of these standard normal numbers. Each tail keeps its own digits."""
-        if self._is_gaussian:
-            law = scipy.stats.truncnorm(*(self.ends[:, None] - means) / sigma, means, sigma)
-        else:
-            law = scipy.stats.poisson(means)
-        tail = scipy.special.ndtr(-np.abs(numbers))
-        return np.asarray(np.where(numbers > 0, law.isf(tail), law.ppf(tail)))
-
     def _references(self, points: Array, index: Array, sigma: Array) -> Array:
         if self._first.numbers is None:
             return np.asarray(self.measured[index])
         toy = points[:, -1].astype(int)
         if (new := np.isnan(self._own[toy, index, 0])).any():
-            means = self.measured[index[new]]
-            self._own[toy[new], index[new]] = self._quantiles(self._numbers[toy[new]], means, sigma[new])
+            given = self._numbers[toy[new]], self.measured[index[new]]
+            found = (
+                _gaussian_quantiles(*given, sigma[new], self.ends) if self._is_gaussian else poisson_quantiles(*given)
+            )
+            self._own[toy[new], index[new]] = found
         return np.asarray(self._own[toy, index])
 
     def pulls(self, points: Array) -> tuple[Array, Array, Array, Array]:
