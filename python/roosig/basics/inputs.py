@@ -151,20 +151,20 @@ def _assignments(entry: Any) -> list[Any]:
     return pieces
 
 
-def ranges(given: Any) -> dict[str, tuple[float, float]]:
+def ranges(given: Any, what: str = "--range") -> dict[str, tuple[float, float]]:
     """Read ranges as pairs or as "LO:HI". An end that is None or left out is open.
 
     >>> ranges({"mu": (0, None)}) == ranges("mu=0:")
     True
     """
     found = {}
-    for name, ends in by_name(given, "--range").items():
+    for name, ends in by_name(given, what).items():
         given_ends = ends.split(":") if isinstance(ends, str) else several(ends)
         limits = [
             open_end if end is None or str(end) == "" else _as_float(end)
             for end, open_end in zip(given_ends, (-math.inf, math.inf), strict=False)
         ]
         if len(given_ends) != 2 or any(map(math.isnan, limits)):
-            raise InputError(f"--range takes NAME=LO:HI, not {ends!r} for {name}.")
+            raise InputError(f"{what} takes NAME=LO:HI, not {ends!r} for {name}.")
         found[name] = limits[0], limits[1]
     return found
