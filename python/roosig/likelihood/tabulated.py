@@ -1,4 +1,4 @@
-"""HistFactory channels that are evaluated from tables, without RooFit."""
+"""Template channels, of HistFactory or of Combine, that are evaluated from tables, without RooFit."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -8,9 +8,11 @@ import numpy as np
 
 from roosig.basics.arrays import Array, chunks
 from roosig.likelihood.bins import BinTerm
+from roosig.likelihood.morphed_stack import MorphedStack
 from roosig.likelihood.stacks import Stack
 from roosig.likelihood.terms import ROUNDED_ZERO, Merged, Term
 from roosig.model.evaluator import Evaluator, TermEvaluator
+from roosig.model.morphs import Morphs
 from roosig.model.parameters import Parameters
 from roosig.model.templates import Templates
 
@@ -22,7 +24,7 @@ STACK_BINS, CHUNK = 64, 4e5
 class TemplateTerm(BinTerm):
     """The channel at a ``place`` in a ``stack``."""
 
-    def __init__(self, evaluator: TermEvaluator, stack: Stack, place: int) -> None:
+    def __init__(self, evaluator: TermEvaluator, stack: Stack | MorphedStack, place: int) -> None:
         super().__init__(evaluator)
         self.stack, self.bins = stack, place * stack.bins + np.arange(stack.bins)
 
@@ -69,10 +71,12 @@ class TemplateTerms(Merged):
 def template_terms(evaluator: Evaluator, terms: Sequence[TermEvaluator], parameters: Parameters) -> dict[str, Term]:
     """Those of the terms that can be tabulated, by name."""
     alike: dict[Hashable, list[tuple[TermEvaluator, Templates]]] = defaultdict(list)
-    for term in terms:
-        if term.is_sum and (tables := evaluator.templates(term)):
-            alike[len(term.spec.observed), tables.forms].append((term, tables))
     found: dict[str, Term] = {}
+    for term in terms:
+        if isinstance(tables := evaluator.templates(term), Morphs):
+            found[term.name] = TemplateTerm(term, MorphedStack(tables, parameters), 0)
+        elif tables:
+            alike[len(term.spec.observed), tables.forms].append((term, tables))
     for channels in alike.values():
         for rows in chunks(len(channels), len(channels[0][0].spec.observed), STACK_BINS):
             stack = Stack([tables for _, tables in channels[rows]], parameters)

@@ -41,7 +41,7 @@ class Unmasked:
     idle: dict[str, Any] = field(default_factory=dict)
 
 
-def _listed(node: Any, proxy_name: str) -> list[Any]:
+def arguments(node: Any, proxy_name: str) -> list[Any]:
     """A list that a node keeps. Unlike its accessor, this needs no header."""
     proxies = (node.getProxy(place) for place in range(node.numProxies()))
     return next((members(proxy) for proxy in proxies if proxy.name().lstrip("!") == proxy_name), [])
@@ -69,7 +69,7 @@ def without_masked(pdf: Any, columns: set[str], keep: list[Any], notes: list[str
     if len(found) > 1:
         raise InputError(f"{pdf.GetName()} holds several of Combine's models. Join their cards with combineCards.py.")
     (simultaneous,) = found
-    index, masks = simultaneous.indexCat(), _listed(simultaneous, "channelMasks")
+    index, masks = simultaneous.indexCat(), arguments(simultaneous, "channelMasks")
     switches = {name: leaf for mask in masks for name, leaf in variables(mask).items()}
     if floating := [name for name, leaf in switches.items() if not leaf.isConstant()]:
         raise InputError(f"the channel mask {listing(floating)} floats. Hold it with --fix.")
@@ -84,7 +84,7 @@ def without_masked(pdf: Any, columns: set[str], keep: list[Any], notes: list[str
                 kept[label] = channel
     if not kept:
         raise InputError(f"every channel is masked. Unmask some with --start, as in --start {next(iter(switches))}=0.")
-    constraints, idle = _listed(simultaneous, "extraConstraints"), {}
+    constraints, idle = arguments(simultaneous, "extraConstraints"), {}
     if masked:
         notes.append(f"Masked {listing(states)}, whose data are not used.")
         idle = _idle(list(kept.values()), masked, [*attached(pdf, columns).values(), *constraints], columns)
@@ -98,7 +98,7 @@ def without_masked(pdf: Any, columns: set[str], keep: list[Any], notes: list[str
 def has_masks(workspace: Any) -> bool:
     """Whether some channel of a workspace can be masked."""
     pdfs = (pdf for pdf in members(workspace.allPdfs()) if pdf.InheritsFrom("RooSimultaneousOpt"))
-    return any(_listed(pdf, "channelMasks") for pdf in pdfs)
+    return any(arguments(pdf, "channelMasks") for pdf in pdfs)
 
 
 def is_from_combine(workspace: Any) -> bool:

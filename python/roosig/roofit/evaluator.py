@@ -7,8 +7,10 @@ from typing import Any, cast
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError
 from roosig.model.evaluator import TermEvaluator
+from roosig.model.morphs import Morphs
 from roosig.model.parameters import Parameters
 from roosig.model.templates import SimpleConstraint, Templates
+from roosig.roofit.combine_tables import morphs_of
 from roosig.roofit.export import to_roofit
 from roosig.roofit.minuit import Minuit
 from roosig.roofit.series import Series, same
@@ -42,8 +44,9 @@ class RooFitEvaluator:
     def _in_each_workspace(self, term: TermEvaluator) -> list[StoredTerm]:
         return [self.series.term(term.name, member) for member in range(len(self.series.keys))]
 
-    def templates(self, term: TermEvaluator) -> Templates | None:
-        return tabulated(self._in_each_workspace(term), self.parameters)
+    def templates(self, term: TermEvaluator) -> Templates | Morphs | None:
+        terms = self._in_each_workspace(term)
+        return morphs_of(terms, self.parameters) or (tabulated(terms, self.parameters) if term.is_sum else None)
 
     def simple_constraint(self, term: TermEvaluator) -> SimpleConstraint | None:
         return simple_constraint(self._in_each_workspace(term), self.parameters)
