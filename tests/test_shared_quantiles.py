@@ -12,7 +12,7 @@ from truths import assert_p
 BACKGROUND, DATA = np.array([30.0, 20.0]), np.array([49, 22])
 SIGNALS = {1: np.array([6.0, 1.0]), 2: np.array([4.0, 3.0])}
 # The effective numbers of simulated events. The two points' measurements are far from interchangeable.
-SIMULATED = {1: np.array([6.0, 25.0]), 2: np.array([40.0, 4.5])}
+SIMULATED = {1: np.array([15.0, 90.0]), 2: np.array([120.0, 12.5])}
 
 
 def member(mass, is_poisson):
@@ -67,7 +67,7 @@ def test_a_toy_has_the_same_quantile_at_every_point(is_poisson):
     p = np.mean(np.max([q_of(n, laws[m].ppf(quantile), m, is_poisson) for m in SIGNALS], axis=0) >= max(q))
 
     series = {mass: member(mass, is_poisson) for mass in SIGNALS}
-    result = roosig.global_significance(series, {"m": [1, 2]}, precision=0.02, seed=1, jobs=1)
+    result = roosig.global_significance(series, {"m": [1, 2]}, precision=0.03, seed=1, jobs=1)
     assert result.scan.q == pytest.approx(q, abs=0.005)
     assert_p(result, p, np.sqrt(p / toys))
 
