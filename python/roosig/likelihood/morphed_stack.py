@@ -41,7 +41,7 @@ class _Slopes:
             slopes += state.own * channel.errors + state.relative * (state.raw if channel.shifts_raw else state.shapes)
         return np.asarray(slopes)
 
-    def _by_slot(self, state: ChannelState) -> Array:
+    def by_slot(self, state: ChannelState) -> Array:
         """Return ``[point, bin, slot]``."""
         channel, shifts = self.channel, self.channel.shifts
         content = (state.raw if channel.shifts_raw else state.shapes)[:, shifts.process, shifts.bin]
@@ -69,7 +69,7 @@ class _Slopes:
         if channel.is_normalised:
             moved -= (moved @ channel.volume)[..., None] * state.shapes[:, morphs.process]
         slopes += self._morph_to.T @ moved
-        by_slot = self._by_slot(state)
+        by_slot = self.by_slot(state)
         if (is_clipped := state.rates < channel.floor).any():
             slopes *= ~is_clipped[:, None]
             by_slot[is_clipped] = 0
@@ -138,6 +138,14 @@ class MorphedStack:
         for variant, rows in self._groups(points):
             rates[rows] = variant.channel.rates(points[rows])
         return rates.T
+
+    def unclipped(self, points: Array) -> tuple[Array, Array]:
+        """Return the rates ``[point, bin]`` before they are clipped, and their slopes ``[point, bin, slot]``."""
+        rates, slopes = np.empty((len(points), self.bins)), np.empty((len(points), *self.slots.shape[1:]))
+        for variant, rows in self._groups(points):
+            state = variant.channel.at(points[rows])
+            rates[rows], slopes[rows] = state.rates, variant.by_slot(state)
+        return rates, slopes
 
     def slopes(self, points: Array, pull: Array | None, kinks: list[Kinks] | None = None) -> tuple[Array, Array, Array]:
         """See `Stack.slopes`."""
