@@ -1,20 +1,20 @@
 """The commands. Each imports its work only when called, so that --help is instant."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import click
 
 import roosig
 from roosig.basics.errors import InputError
-from roosig.cli import options
+from roosig.cli import figures, options
+from roosig.cli.expected import expected
 from roosig.cli.limit import limit
 from roosig.cli.outcome import shown, shown_result
 from roosig.running.progress import Progress
 
 DEFAULTS = ("integrals", "fitted")
-FIELD_OPTIONS = ("z_local", "method", "upcrossings", "level", "precision", "seed", "output", "progress")
+FIELD_OPTIONS = ("z_local", "within", "method", "upcrossings", "level", "precision", "seed", "output", "progress")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -49,12 +49,15 @@ def local(file: str, as_json: bool, **given: Any) -> str:
 
 @commands.command()
 @options.scan
+@click.option("--method", type=click.Choice(["asymptotic", "toys"]), default="asymptotic", show_default=True)
+@click.option("--expected", metavar="POI=VALUE", multiple=True, help="Add the median Z of this signal at each point.")
 @options.hypothesis
-@options.progress
+@click.option("--precision", type=float, help="Relative standard error of each p.  [default: 0.05]")
+@options.throwing
 @options.output
 @options.model
 def scan(file: str, as_json: bool, **given: Any) -> str:
-    """Fit the observed data at every point of a grid."""
+    """The observed q and the local p at every point of a scan."""
     return shown_result(roosig.scan(options.opened_model(file, given), **given), as_json)
 
 
@@ -72,6 +75,8 @@ def scan(file: str, as_json: bool, **given: Any) -> str:
     help="Those behind the Gross-Vitells bound.",
 )
 @click.option("--level", type=float, default=0.5, show_default=True, help="The q at which up-crossings are counted.")
+@click.option("--prefit", is_flag=True, help="With --z-local: use the stored values, and never read the observed data.")
+@click.option("--within", metavar="NAME=LO:HI", multiple=True, help="For a result: only this part of its scan.")
 @options.hypothesis
 @options.run
 @options.output
@@ -85,8 +90,12 @@ def global_(file: str, as_json: bool, **given: Any) -> str:
     from roosig.roofit.patterns import is_pattern
 
     if given["scan"] or given["points"] or given["patchset"] or is_pattern(file):
+        if given.pop("within"):
+            raise InputError("--within narrows a result of --method gp. For a workspace, narrow --scan.")
         return shown(roosig.global_significance(options.opened_model(file, given), **given), as_json)
     if given["method"] not in ("gp", "gross-vitells"):
+        if given["within"]:
+            raise InputError("--within needs --method gp. By toys, run the workspace again with a narrower --scan.")
         raise InputError("give --scan NAME=LO:HI:POINTS or --points; roosig inspect lists what can be scanned.")
     used = {name: given.pop(name) for name in FIELD_OPTIONS}
     two_sided = given.pop("two_sided") or None
@@ -110,30 +119,6 @@ def show(results: tuple[str, ...], as_json: bool) -> str:
 
 @commands.command()
 @click.argument("results", nargs=-1, required=True)
-@click.option(
-    "--kind",
-    multiple=True,
-    type=click.Choice(["scan", "map", "p", "trials", "covariance", "weights"]),
-    help="Repeatable.  [default: all that the result has]",
-)
-@click.option("-o", "--output", metavar="OUT.pdf", help="A .pdf, .png or .svg file.  [default: RESULT.pdf]")
-def plot(results: tuple[str, ...], kind: tuple[str, ...], output: str | None) -> str:
-    """Draw result files."""
-    from roosig import plots
-    from roosig.io.files import check_output
-
-    if output and len(results) > 1:
-        raise InputError("-o names one picture; leave it out to get one for each result.")
-    pictures = [Path(output) if output else Path(f"{path.removesuffix('.root')}.pdf") for path in results]
-    for path, picture in zip(results, pictures, strict=True):
-        check_output(picture, results)
-        with Progress(None, f"Drawing {picture}"):
-            plots.save(roosig.load_result(path), picture, kind)
-    return "\n".join(map(str, pictures))
-
-
-@commands.command()
-@click.argument("results", nargs=-1, required=True)
 @options.progress
 @options.output
 def merge(results: tuple[str, ...], as_json: bool, **given: Any) -> str:
@@ -149,4 +134,6 @@ def macros() -> str:
     return str(distribution("roosig").locate_file("roosig/macros"))
 
 
+commands.add_command(expected)
 commands.add_command(limit)
+commands.add_command(figures.plot)

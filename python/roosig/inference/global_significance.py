@@ -18,6 +18,7 @@ from roosig.inference.steps import (
     FIELD_METHODS,
     Output,
     analysing,
+    checked_prefit,
     checked_z,
     field_settings,
     run_by_toys,
@@ -54,6 +55,7 @@ def global_significance(
     precision: float | None = None,
     toys: float | None = None,
     z_local: float | None = None,
+    prefit: bool = False,
     seed: int | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
@@ -79,6 +81,7 @@ def global_significance(
             `Covariance`, a matrix or its .npy file, or a result or its file.
         upcrossings: The source of the Gross-Vitells bound: ``analytic``, ``gp``, ``toys`` or ``observed``.
         level: The q at which up-crossings are counted.
+        prefit: With ``z_local``: take the nuisance parameters as they are stored, and do not read the observed data.
     """
     one_of(method, ("toys", "plain-toys", *FIELD_METHODS), "the global method")
     run = Run.of(precision, toys, seed, jobs, scheduler, shard, output, resume, progress)
@@ -86,16 +89,18 @@ def global_significance(
     signals = signal_points(model := as_model(model), scan, points, set)
     hypothesis, z_local = Hypothesis.of(signals, set, null, two_sided, uncapped, bins, ensemble), checked_z(z_local)
     own.check(method, z_local, run)
+    prefit = checked_prefit(prefit, z_local)
     if method not in FIELD_METHODS:
         if covariance is not None:
             raise InputError("--covariance needs --method gp or gross-vitells.")
-        return run_by_toys("global", model, hypothesis, method, z_local, own, run)
+        return run_by_toys("global", model, hypothesis, method, z_local, own, run, prefit)
     if covariance is None:
         covariance = "toys" if upcrossings == "toys" else "asimov"
     settings, source = field_settings(run, level, upcrossings), covariance_source(covariance, signals, run)
     assert signals.grid is not None
-    check_crossings(method, upcrossings, signals.grid, has_toy_scans(source), has_scan=True)
-    with analysing(model, hypothesis, run, partial(check_field_limits, source), [covariance]) as (analysis, workers):
+    check_crossings(method, upcrossings, signals.grid, has_toy_scans(source), has_scan=not prefit)
+    limits = partial(check_field_limits, source)
+    with analysing(model, hypothesis, run, limits, [covariance], prefit) as (analysis, workers):
         with Checkpoints(run, base := analysis.result("global", method, z_local, settings)) as checkpoints:
             base = with_covariance(analysis, checkpoints.resume(base), source, run, workers)
             return checkpoints.finish(with_sampled_field(base, run))

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from roosig.basics import inputs
 from roosig.basics.errors import InputError
 from roosig.model.points import as_column, coordinate
-from roosig.roofit.choices import Options
+from roosig.roofit.choices import NoData, Options
 from roosig.roofit.files import FileContent, open_workspace
 from roosig.roofit.libraries import Shipped, libraries_of, load_library
 from roosig.roofit.patterns import Key, is_pattern, matching_files
@@ -291,6 +292,8 @@ def load_model(
         model.sources = {key: _with_dataset(model, key, data) for key in model.sources}
         model.options = replace(options, workspace=None, measurement=None)
     if not model.series_names:
-        for key in model.sources:
-            model.structure(key)
+        # Only a verb knows whether it needs the data.
+        with suppress(NoData):
+            for key in model.sources:
+                model.structure(key)
     return model
