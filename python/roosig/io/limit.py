@@ -17,6 +17,8 @@ BAND_NAMES = ("-2 sigma", "-1 sigma", "median", "+1 sigma", "+2 sigma")
 NOTABLE_SHARE, NOTABLE_PULL = 0.05, 3.0
 # An error that is above the precision asked for by this factor has a note.
 SHORT_OF_PRECISION = 1.5
+# A smaller relative error does not show in four digits.
+UNSEEN_ERROR = 1e-4
 
 
 def format_limit(value: float, error: float = 0.0) -> str:
@@ -28,9 +30,9 @@ def format_limit(value: float, error: float = 0.0) -> str:
     if not math.isfinite(value):
         return "none"
     if not 1e-3 <= abs(value) < 1e5:
-        return f"{value:.4g}" + f" ± {error:.2g}" * bool(error > 0)
+        return f"{value:.4g}" + f" ± {error:.2g}" * bool(error > UNSEEN_ERROR * abs(value))
     digits = max(3 - math.floor(math.log10(abs(value))), 0)
-    return f"{value:.{digits}f}" + f" ± {error:.{digits}f}" * bool(error > 0)
+    return f"{value:.{digits}f}" + f" ± {error:.{digits}f}" * bool(round(error, digits) > 0)
 
 
 def _where(marked: Array) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from roosig.basics.arrays import Array
 from roosig.results.base import BaseRecord, plain
 from roosig.stats.cls import CURVES, OBSERVED, ClsCurve, Limits
-from roosig.stats.cls_estimate import LimitToys, PointLimits, limits_of_table
+from roosig.stats.cls_estimate import LimitToys
+from roosig.stats.cls_limits import PointLimits, limits_of_table
 from roosig.stats.grid import Grid
 from roosig.stats.knots import Knots
 from roosig.stats.toys import ToyTable

@@ -96,8 +96,7 @@ def plan_limit_toys(scan: LimitScan, points: Array) -> LimitPlan:
         observed = profiles.of_data(scan)
         knots = []
         for place, (own, columns) in enumerate(zip(profiles.knots, profiles.columns, strict=True)):
-            rows = quick[:, columns]
-            toys = ClsToys(own, observed[columns], log_weights[:, columns], rows, rows, *np.ones((2, len(rows))))
+            toys = ClsToys.of_pilot(own, observed[columns], log_weights[:, columns], quick[:, columns])
             is_last = attempt == MOST_ROUNDS - 1
             knots.append(
                 mended_knots(scan, points[place], profiles, place, toys, batch.weights[datasets[place]], is_last)

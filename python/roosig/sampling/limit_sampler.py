@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from roosig.basics.arrays import Array, log_sum_exp
 from roosig.basics.errors import Crash, RunFailure
@@ -74,22 +75,39 @@ class LimitSampler:
                 densities[:, wanted] - np.log(mixture.components.shares[wanted]) - log_sum_exp(densities)[:, None]
             )
             datasets.append(np.r_[slices[0], slices[1]])
-        return batch, np.array(datasets), np.maximum(np.hstack(log_weights), LEAST_LOG_WEIGHT).astype(np.float32)
+        return batch, np.array(datasets), np.maximum(np.hstack(log_weights), LEAST_LOG_WEIGHT)
+
+    def _outcomes(self, batch: Batch, datasets: Array, log_weights: Array) -> tuple[Array, Array]:
+        """Return, as ``[toy, point]``, a number that tells datasets of counts apart, and ln of their chance to be drawn."""
+        if not self.profiles.are_few:
+            return np.zeros((len(log_weights), 1), np.int64), np.full((len(log_weights), 1), np.nan, np.float32)
+        likelihood, counts = self.profiles.profiler.likelihood, batch.weights[datasets]
+        mixer = np.random.RandomState(0).randint(0, 2**62, likelihood.size, np.int64)
+        null = likelihood.rates(np.array([mixture.ensemble for mixture in self.mixtures]))
+        # Each term is Poisson counts, or shares out a fixed number of events.
+        orders = sum(scipy.special.gammaln(term.draws + 1) for term in likelihood.terms if term.draws is not None)
+        chances = np.einsum("pik,pk->pi", counts, np.log(null.nodes * likelihood.volume)) + orders
+        chances -= scipy.special.gammaln(counts + 1).sum(axis=2) + likelihood.sampled_totals(null)[:, None]
+        to_null = log_weights[:, [columns.start for columns in self.profiles.columns]]
+        return (counts.astype(np.int64) @ mixer).T, (chances.T - to_null).astype(np.float32)
 
     def run(self, block: Block) -> LimitToys:
         """Throw, weigh and fit the toys of a block. A fit that fails leaves the quick statistic."""
         rng = stream(self.seed, Stream.TOYS, block.start)
         batch, datasets, log_weights = self.draw(block.size, rng)
         quick, fitted = self.profiles.quick(batch.weights, datasets), rng.random(block.size) < self.fit_chance
+        outcome, log_chance = self._outcomes(batch, datasets, log_weights)
         toys = LimitToys(
             seed=np.full(block.size, self.seed, np.int64),
             index=np.arange(block.start, block.start + block.size, dtype=np.int64),
             fitted=fitted,
             failed=fitted & (not block.fit),
             fit_chance=np.full(block.size, self.fit_chance, np.float32),
-            log_weights=log_weights,
+            log_weights=log_weights.astype(np.float32),
             quick=quick,
             exact=quick * fitted[:, None],
+            outcome=outcome,
+            log_chance=log_chance,
         )
         part = np.array(block.part or range(block.size))
         if block.fit and len(rows := part[fitted[part]]):

@@ -65,7 +65,7 @@ def _widened(scan: LimitScan, point: int, knots: Knots, toys: ClsToys) -> Knots:
         curves[OBSERVED] &= not scan.prefit
         first, last = np.flatnonzero(run_of == run)[[0, -1]]
         low, high = segments[first, 0], segments[last, 1]
-        at_low, at_high = toys.curves(np.array([low, high]))[:, : len(curves)][:, curves] - level
+        at_low, at_high = (tails.log_cls(own)[curves] - level for tails, own in toys.at(np.array([low, high])))
         if np.any(at_low < np.log(CLEAR_RATIO)):
             segments[first, 0] = max(low - WIDENING * min(low, high - low), segments[first - 1, 1] if first else 0)
         if np.any(at_high > -np.log(CLEAR_RATIO)):

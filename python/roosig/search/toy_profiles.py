@@ -13,6 +13,7 @@ from roosig.basics.arrays import Array, chunks, distinct_rows
 from roosig.fitting.fitter import Fitter
 from roosig.fitting.newton import Fits
 from roosig.likelihood.batch import Batch
+from roosig.likelihood.likelihood import Likelihood
 from roosig.search.exact import RatioFits
 from roosig.search.expansions import LOG_RATIO, Expansions, gains
 from roosig.search.limit_scan import LimitScan, joined
@@ -27,8 +28,8 @@ RIVAL_Q = 10.0
 MISSED_Q = 0.01
 # Anchors this close as a share are one, or a parabola through them would be all rounding.
 SAME_MU = 1e-4
-# Toys of no more counts than this often repeat. It changes only the time.
-FEW_COUNTS = 3
+# Counts with about so many likely outcomes or fewer repeat among the toys of a run. It changes only the time and errors.
+FEW_OUTCOMES = 3000
 # Elements of the projections that are held at once.
 CHUNK = 1e6
 
@@ -54,6 +55,14 @@ def _lowest(mu: Array, values: Array) -> tuple[Array, Array]:
     return place, y0 + (place - x0) * (slope + curvature * (place - x1))
 
 
+def _are_few(likelihood: Likelihood, points: Array) -> bool:
+    if not all(term.is_counted and len(term.observed) == 1 for term in likelihood.terms):
+        return False
+    # The entropy of a Poisson count is close to that of a Gaussian, and falls to 0 with its mean.
+    entropy = np.log1p(2 * np.pi * np.e * likelihood.expected(likelihood.rates(points))).sum(axis=1) / 2
+    return bool(entropy.max() < np.log(FEW_OUTCOMES))
+
+
 class ToyProfiles:
     """Quadratic models about the ensembles at some anchors along μ, and the fits that start from them.
 
@@ -64,6 +73,7 @@ class ToyProfiles:
 
     Attributes:
         mu: The anchors of all points. ``anchors`` has the slice of each point, and ``at_knots`` its knots among those.
+        are_few: Whether datasets are so few counts that they often repeat. One fit serves all that are equal.
         columns: The slice of each point in a row of profiles.
     """
 
@@ -77,12 +87,8 @@ class ToyProfiles:
         self.at_knots = [np.searchsorted(mu, own.values) for mu, own in zip(values, knots, strict=True)]
         self.columns = columns_of(knots)
         self.expansions = Expansions(likelihood, self.profiler.null, scan.ensembles(points, values))
-
-    @property
-    def are_few(self) -> bool:
-        """Whether datasets are so few counts that they often repeat, and one fit serves all that are equal."""
-        likelihood = self.profiler.likelihood
-        return likelihood.size <= FEW_COUNTS and all(term.is_counted for term in likelihood.terms)
+        middles = np.array([self.ensembles(place)[len(own) // 2] for place, own in enumerate(knots)])
+        self.are_few = _are_few(likelihood, middles)
 
     def with_fitter(self, fitter: Fitter) -> "ToyProfiles":
         other = copy(self)
