@@ -30,14 +30,14 @@ HEADROOM = 0.95
 # A limit takes at least this number of toys over the square of its precision. After so many times the toys so far,
 # a run judges again in any case.
 USUAL_TOYS, LONGEST_STRIDE = 0.2, 3
-# One that sits on a step of CLs may take any number. So the bands get at most so many times the least toys of
-# a run, and the observed and the median limit the second number times the usual.
+# One that sits on a step of CLs may take any number. So the bands get at most so many times the usual, or for a
+# few counts so many times the free toys below. The observed and the median limit get the second number.
 MOST_FOR_BANDS, MOST_FOR_MAIN = 5, 50
 # Fewer toys than this leave too few in the outer bands.
 FEWEST_TOYS = 500
 # A small model gets this work in any case, in the units of `toy_cost`, up to so many times the usual toys. That takes
 # no time to speak of, and tells on which step of a count a quantile lies.
-FREE_WORK, MOST_FOR_FREE = 3e6, 8
+FREE_WORK, MOST_FOR_FREE = 2e6, 5
 # A number in a toy's row is held in single precision in three columns, in its block and again in the result.
 BYTES_FOR_EACH_COLUMN = 24
 
@@ -59,12 +59,13 @@ class _Goal:
 
     def _estimate(self, toys: LimitToys) -> float:
         base, usual = self.base, USUAL_TOYS / self.run.target**2
+        for_bands = MOST_FOR_BANDS * (self.least if toys.are_discrete else usual)
         relative = np.array([own.errors / own.values for own in base.limits_of(self.table, toys, is_rough=True)])
         wanting = len(toys) * np.nan_to_num(relative / (HEADROOM * ALLOWED_ERRORS * self.run.target)) ** 2
         # A limit that the toys have not bracketed yet counts like one of the bands.
         is_lost = np.isnan(relative) & np.isfinite(base.asymptotic.values[base.table_points[self.table]])
-        wanting[is_lost] = MOST_FOR_BANDS * self.least
-        most = np.full(len(ALLOWED_ERRORS), MOST_FOR_BANDS * self.least)
+        wanting[is_lost] = for_bands
+        most = np.full(len(ALLOWED_ERRORS), for_bands)
         most[[OBSERVED, MEDIAN]] = MOST_FOR_MAIN * usual
         return float(np.minimum(wanting, most)[:, base.prefit :].max())
 

@@ -52,7 +52,9 @@ class _Curves:
         logs, errors = np.empty((len(mu), self.logs.shape[1])), np.zeros(len(mu))
         for row, (tails, thresholds) in enumerate(self._toys.at(mu)):
             errors[row] = 0 if self._is_rough else tails.error(thresholds[OBSERVED])
-            logs[row] = tails.log_cls(np.r_[thresholds, tails.quantiles(self._levels)] if len(self._levels) else thresholds)
+            logs[row] = tails.log_cls(
+                np.r_[thresholds, tails.quantiles(self._levels)] if len(self._levels) else thresholds
+            )
         order = np.argsort(every := np.r_[self.mu, mu])
         self.mu, self.logs = every[order], np.r_[self.logs, logs][order]
         self.observed_error = np.r_[self.observed_error, errors][order]
