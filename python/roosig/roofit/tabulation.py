@@ -74,7 +74,9 @@ def _recognised(columns: Array, probes: Array, values: Array, floor: float) -> _
         return _Reading(SampleTable(np.where(is_plain, 1, nominal), ones, plain=[plain]))
     columns, probes, shifts, ends = columns[matters].tolist(), probes[:, matters], shifts[:, matters], ends[:, matters]
     logs = np.log(ends[..., 0] / nominal[0])
-    if forms := {form for form in NORM_FORMS if _agree(nominal * _norm(form, logs, probes), probed.clip(0))}:
+    forms = {form for form in NORM_FORMS if _agree(nominal * _norm(form, logs, probes), probed.clip(0))}
+    # Tiny shifts of a single bin would also pass for norms, and then clash with the sample's true norms.
+    if forms and floor < 0:
         table = SampleTable(nominal, ones, norms=dict(zip(columns, logs.T, strict=True)))
         return _Reading(table, frozenset(both for both in ALL_FORMS if both[1] in forms))
     odd, even = probes @ (shifts[0] - shifts[1]) / 2, (shifts[0] + shifts[1]) / 2
