@@ -41,6 +41,12 @@ def chunks(count: int, elements_each: float, budget: float = 2e6) -> Iterator[sl
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
+def as_run(indices: Array) -> Array | slice:
+    """Consecutive indices as a slice, which NumPy takes several times faster; any others as they are."""
+    is_run = len(indices) and indices[-1] - indices[0] == len(indices) - 1 and (indices[1:] > indices[:-1]).all()
+    return slice(int(indices[0]), int(indices[-1]) + 1) if is_run else indices
+
+
 def distinct_rows(rows: Array) -> tuple[Array, Array]:
     """Return the first index of each distinct row, and each row's place among those."""
     if not rows.shape[1]:

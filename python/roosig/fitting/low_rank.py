@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roosig.basics.arrays import Array
+from roosig.basics.arrays import Array, as_run
 from roosig.fitting.kinks import multipliers
 from roosig.fitting.quadratic import bounded_step, sum_constraints, with_bend
 from roosig.likelihood.derivatives import Derivatives
@@ -44,7 +44,7 @@ class LowRank:
         factor = np.zeros((*gradient.shape, sum(own.term.size for own in derivatives.terms)))
         bend, first, kinks = np.zeros_like(gradient), 0, []
         for own in derivatives.slopes(points, rates, scale, weights):
-            places, observed, size = own.steps.places, weights[:, own.steps.rows], own.steps.term.size
+            places, observed, size = as_run(own.steps.places), weights[:, own.steps.rows], own.steps.term.size
             gradient[:, places] += own.total - (own.log_rates @ observed[..., None])[..., 0]
             bend[:, places] += own.bend
             factor[:, places, first : first + size] = own.log_rates * np.sqrt(observed)[:, None]

@@ -28,8 +28,7 @@ class Nominal:
     def of(cls, likelihood: Likelihood, data: Batch, start: Array) -> "Nominal":
         """Fit the constraint terms alone to the global observables of one dataset, from the point ``start``."""
         parameters, terms = likelihood.parameters, [term for term in likelihood.terms if term.spec.channel is None]
-        constrained = [column for term in terms for column in term.columns]
-        columns = np.intersect1d(parameters.nuisances, constrained).astype(int)
+        columns = np.intersect1d(parameters.nuisances, likelihood.constrained)
         if not len(columns):
             return cls(start, columns, np.zeros(0))
         constraints = likelihood.with_terms(terms)

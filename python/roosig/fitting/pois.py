@@ -34,7 +34,7 @@ def _has_effect(likelihood: Likelihood, point: Array, columns: Array) -> Array:
 
 def is_constrained(likelihood: Likelihood, column: int) -> bool:
     """Whether a constraint term depends on the parameter in this column."""
-    return any(term.spec.channel is None and column in term.columns for term in likelihood.terms)
+    return column in likelihood.constrained
 
 
 def _power_of_signal(likelihood: Likelihood, column: int) -> float | None:
@@ -115,7 +115,7 @@ def find_shapes(likelihood: Likelihood, null: Array, signals: Array) -> Array:
     They are tried at the ``null`` fit and at ``signals[signal, column]``. Return their columns.
     """
     parameters, shapes = likelihood.parameters, []
-    nuisances = np.array([column for column in parameters.nuisances if not is_constrained(likelihood, column)], int)
+    nuisances = np.setdiff1d(parameters.nuisances, likelihood.constrained)
     # Stored values keep a spurious signal switched off; the fit says which background pdfs are in use.
     quiet = parameters.at_null(parameters.start)
     quiet[list(parameters.envelopes)] = null[list(parameters.envelopes)]

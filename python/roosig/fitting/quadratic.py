@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from roosig.basics.arrays import Array, Rows
+from roosig.basics.arrays import Array, Rows, as_run
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Rates
 
@@ -100,26 +100,25 @@ def _sum_terms(
     derivatives: Derivatives, weights: Array, points: Array, rates: Rates, scale: Array
 ) -> tuple[Array, ...]:
     """The gradient, the Hessian's diagonal, and its columns for the parameters that are not separable."""
-    # With the datasets last, a term's entries are added in long runs.
-    gradient, constrained = (own.T.copy() for own in sum_constraints(derivatives, weights, points, rates))
-    diagonal, bend = np.zeros((2, len(derivatives.moving), len(points)))
-    cross = np.zeros((len(derivatives.moving), derivatives.wide, len(points)))
+    gradient, constrained = sum_constraints(derivatives, weights, points, rates)
+    diagonal, bend = np.zeros((2, *gradient.shape))
+    cross = np.zeros((*gradient.shape, derivatives.wide))
     for own in derivatives.slopes(points, rates, scale, weights):
         term, places, narrow, nodes = own.steps.term, own.steps.places, own.steps.narrow_places, own.steps.narrow_nodes
-        observed, slopes = weights[:, own.steps.rows], term.fluctuating(own.log_rates)
+        observed, slopes, run = weights[:, own.steps.rows], term.fluctuating(own.log_rates), as_run(places)
         curvature = term.curvature(observed, rates.nodes[:, own.steps.rows])
         weighted = slopes * curvature[:, None]
-        gradient[places] += (own.total[:, : len(places)] - np.einsum("ipk,ik->ip", own.log_rates, observed)).T
-        diagonal[places] += np.einsum("ipk,ipk->pi", weighted, slopes)
-        bend[places] += np.transpose(own.bend)
-        if len(places) > 1:
-            cross[places[:, None], places] += (weighted @ slopes.transpose(0, 2, 1)).transpose(1, 2, 0)
+        gradient[:, run] += own.total[:, : len(places)] - (own.log_rates @ observed[..., None])[..., 0]
+        bend[:, run] += own.bend
+        products = weighted @ slopes.transpose(0, 2, 1)
+        diagonal[:, run] += np.einsum("ipp->ip", products)
+        cross[:, run if isinstance(run, slice) else places[:, None], run] += products
         if len(narrow):
-            gradient[narrow] += (own.total[:, len(places) :] - own.narrow * observed[:, nodes]).T
-            diagonal[narrow] += (own.narrow**2 * curvature[:, nodes]).T
-            cross[narrow[:, None], places] += (weighted[..., nodes] * own.narrow[:, None]).T
-    diagonal += with_bend(constrained, bend)
-    return gradient.T, diagonal.T, np.ascontiguousarray(cross.transpose(2, 0, 1))
+            gradient[:, narrow] += own.total[:, len(places) :] - own.narrow * observed[:, nodes]
+            diagonal[:, narrow] += own.narrow**2 * curvature[:, nodes]
+            mixed = weighted.transpose(0, 2, 1)[:, nodes] * own.narrow[..., None]
+            cross[:, narrow if isinstance(run, slice) else narrow[:, None], run] += mixed
+    return gradient, diagonal + with_bend(constrained, bend), cross
 
 
 def learn_curvature(hessian: Array, step: Array, gradient_change: Array, predicted_change: Array) -> Array:

@@ -31,7 +31,7 @@ class Constraints(Merged):
 
     def table(self, name: str) -> Array:
         """Return ``[signal point, term]``, with one row if all are the same."""
-        return np.stack([getattr(term.line, name) for term in self.terms], axis=1)
+        return np.array([getattr(term.line, name) for term in self.terms]).T
 
     @abstractmethod
     def slopes(self, points: Array) -> tuple[Array, Array]:
@@ -80,14 +80,6 @@ class LinearGaussian(GaussianTerm):
     def merged(terms: Sequence[Any]) -> "Gaussians":
         return Gaussians(terms)
 
-    def draw(self, throw: Throw) -> tuple[Array, Array]:
-        (low, high), sigma = self.spec.region[0, 0], self.root[0, 0]
-        means = np.repeat(self.observed[0, 0] + sigma * np.log(throw.rates[:, 0] / throw.rates[:, 1]) / 2, throw.toys)
-        values = throw.rng.normal(means, sigma)
-        while (outside := (values < low) | (values > high)).any():
-            values[outside] = throw.rng.normal(means[outside], sigma)
-        return values[:, None], np.ones(len(values), int)
-
 
 class Gaussians(Constraints):
     """With the mean h widths above the measured value, ln r = -(±1 - h)² / 2. The total is ln of the share in range."""
@@ -97,8 +89,10 @@ class Gaussians(Constraints):
     def __init__(self, terms: Sequence[Any]) -> None:
         super().__init__(terms)
         self.ends = np.array([term.ends for term in terms]).T
+        self._observed, self._widths = np.array([(term.observed[0, 0], term.root[0, 0]) for term in terms]).T
+        self._ranges = np.array([term.spec.region[0, 0] for term in terms]).T
         self.cut = np.flatnonzero(np.isfinite(self.ends).any(axis=0))
-        self.sigma = np.stack([np.ones(1) if term.line.sigma is None else term.line.sigma for term in terms], axis=1)
+        self.sigma = np.ones((1, len(terms))) if terms[0].line.sigma is None else self.table("sigma")
 
     def pulls(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """Return h and its slope, and the total and its slope."""
@@ -138,12 +132,23 @@ class Gaussians(Constraints):
     def curvature(self, weights: Array, rates: Array) -> Array:
         return self.volume
 
+    def _means(self, rates: Array) -> Array:
+        return np.asarray(self._observed + self._widths * np.log(rates[:, ::2] / rates[:, 1::2]) / 2)
+
     def sampled(self, rates: Array, total: Array) -> Array:
-        means = self.measured + self.sigma * np.log(rates[:, ::2] / rates[:, 1::2]) / 2
-        low, high = np.array([term.spec.region[0, 0] for term in self.terms]).T
-        reach = FURTHEST_OUTSIDE * self.sigma
+        means, (low, high), reach = self._means(rates), self._ranges, FURTHEST_OUTSIDE * self._widths
         drawable = np.all((means > low - reach) & (means < high + reach), axis=1)
         return np.where(drawable, self.share_in_range(means, self.sigma)[0].sum(axis=1), np.nan)
+
+    def weigh(self, values: Array, counts: Array) -> Array:
+        return self._at_nodes((1 + ((values - self._observed) / self._widths)[..., None] * SIDES) / 2)
+
+    def draw(self, throw: Throw) -> tuple[Array, Array]:
+        means, (low, high) = np.repeat(self._means(throw.rates), throw.toys, axis=0), self._ranges
+        values = means + self._widths * throw.rng.standard_normal(means.shape)
+        while (outside := (values < low) | (values > high)).any():
+            values[outside] = throw.rng.normal(means[outside], self._widths[np.nonzero(outside)[1]])
+        return values, np.ones(len(values), int)
 
 
 def possible_means(line: SimpleConstraint, parameters: Parameters) -> Array:

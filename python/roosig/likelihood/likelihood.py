@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from roosig.basics.arrays import Array, Rows, chunks, distinct_rows
+from roosig.basics.arrays import Array, Rows, as_run, chunks, distinct_rows
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.bins import BinTerm
 from roosig.likelihood.constraints import linear_term
@@ -108,8 +108,7 @@ class Likelihood:
         for family, places in families.items():
             term = self.terms[places[0]].merged([self.terms[place] for place in places])
             rows = np.concatenate([nodes[self.slices[place]] for place in places])
-            run = slice(rows[0], rows[-1] + 1) if np.all(np.diff(rows) == 1) else rows
-            groups.append(Group(term, family if isinstance(family, int) else np.array(places), run))
+            groups.append(Group(term, family if isinstance(family, int) else np.array(places), as_run(rows)))
         return groups
 
     @property
@@ -142,6 +141,12 @@ class Likelihood:
     @cached_property
     def volume(self) -> Array:
         return np.concatenate([term.volume for term in self.terms])
+
+    @cached_property
+    def constrained(self) -> Array:
+        """The columns that some constraint depends on."""
+        columns = [term.columns for term in self.terms if term.spec.channel is None]
+        return np.unique(np.concatenate([np.zeros(0, int), *columns]))
 
     @cached_property
     def events(self) -> float:
@@ -290,8 +295,15 @@ class Likelihood:
 
     def batch(self, drawn: Sequence[tuple[Array, Array]]) -> Batch:
         """Build a batch from each term's values and the number of rows that each dataset has."""
-        weights = np.hstack([term.weigh(*own) for term, own in zip(self.terms, drawn, strict=True)])
-        return Batch(weights, [values for values, _ in drawn], [np.r_[0, np.cumsum(counts)] for _, counts in drawn])
+        weights, ends = np.empty((len(drawn[0][1]), self.size)), [np.arange(len(drawn[0][1]) + 1)] * len(drawn)
+        for group in self.groups:
+            if isinstance(group.places, int):
+                weights[:, group.rows] = group.term.weigh(*drawn[group.places])
+                ends[group.places] = np.r_[0, np.cumsum(drawn[group.places][1])]
+            else:
+                values = np.concatenate([drawn[place][0] for place in group.places], axis=1)
+                weights[:, group.rows] = group.term.weigh(values, drawn[group.places[0]][1])
+        return Batch(weights, [values for values, _ in drawn], ends)
 
     def draw(
         self, points: Array, auxiliary: Array, rates: Rates, toys: Array, rng: np.random.Generator, effort: int
@@ -299,11 +311,18 @@ class Likelihood:
         """Draw ``toys[i]`` datasets: events at the points, global observables at ``auxiliary``, counts at the rates."""
         self.evaluator.seed(int(rng.integers(1, 2**32)))
         in_channels, in_constraints = ((own, self.parameters.at_null(own)) for own in (points, auxiliary))
-        drawn = []
-        for term, rows, totals in zip(self.terms, self.slices, rates.totals.T, strict=True):
+        drawn: dict[int, tuple[Array, Array]] = {}
+        for group in self.groups:
+            term, places = group.term, group.places
             own, nulls = (every[:, term.columns] for every in (in_channels if term.spec.channel else in_constraints))
-            drawn.append(term.draw(Throw(own, nulls, rates.nodes[:, rows], totals, toys, rng, effort)))
-        return self.batch(drawn)
+            throw = Throw(own, nulls, rates.nodes[:, group.rows], rates.totals[:, places], toys, rng, effort)
+            values, counts = term.draw(throw)
+            if isinstance(places, int):
+                drawn[places] = values, counts
+            else:
+                each = np.split(values, len(places), axis=1)
+                drawn |= {place: (one, counts) for place, one in zip(places, each, strict=True)}
+        return self.batch([drawn[place] for place in range(len(self.terms))])
 
     def nearest(self, weights: Array) -> Batch:
         """The datasets with whole counts that are closest to these weights."""

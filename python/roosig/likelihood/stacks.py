@@ -131,15 +131,15 @@ class _Bases:
     """The functions of the parameters that the tables multiply."""
 
     def __init__(self, stack: "Stack", points: Array) -> None:
-        self.variant, values = stack.variant_of(points), np.r_[points.T, np.ones((1, len(points)))]
+        self.variant, values = stack.variant_of(points), np.concatenate([points.T, np.ones((1, len(points)))])
         self.shifted, self.normed = values[stack.columns[stack.shifted]], values[stack.columns[stack.normed]]
-        self.shifts = np.r_[self.shifted, even_part(stack.forms[0], self.shifted)][None]
+        self.shifts = np.concatenate([self.shifted, even_part(stack.forms[0], self.shifted)])[None]
         self.inside = (np.abs(self.normed) < 1) & (stack.forms[1] == "polynomial")
         self.powers = np.ones((len(self.normed), DEGREE + 1, len(points)))
         within, beyond = self.normed * self.inside, self.normed * ~self.inside
         for power in range(DEGREE):
             np.multiply(self.powers[:, power], within, out=self.powers[:, power + 1])
-        self.beyond = np.r_[np.maximum(beyond, 0), np.maximum(-beyond, 0)][None]
+        self.beyond = np.concatenate([beyond, -beyond]).clip(0)[None]
         plain = values[stack.slots.reshape(-1, stack.slots.shape[2])]
         self.plain = np.where(plain == 0, NEARLY_ZERO, plain)
 

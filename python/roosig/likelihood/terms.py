@@ -170,7 +170,10 @@ class Term(ABC):
 
 
 class Merged(Term):
-    """The terms of a family as one, to spare a call for each. Its totals are ``[point, term]``; `sampled` sums them."""
+    """The terms of a family as one, to spare a call for each.
+
+    Its totals are ``[point, term]``, and `sampled` sums them. A dataset is one row, with equally many values for each.
+    """
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self.terms, self.evaluator, self.nodes, self.draws = terms, terms[0].evaluator, None, None
@@ -178,7 +181,8 @@ class Merged(Term):
         self.volume, self.is_counted = np.concatenate([term.volume for term in terms]), terms[0].is_counted
 
     def draw(self, throw: Throw) -> tuple[Array, Array]:
-        raise NotImplementedError("each term draws its own data")
+        counts = throw.rng.poisson(np.repeat(self.expected(throw.rates), throw.toys, axis=0))
+        return counts.astype(float), np.ones(len(counts), int)
 
 
 class CountTerm(Term):
