@@ -17,6 +17,7 @@ from roosig.likelihood.constraints import LinearGaussian
 from roosig.likelihood.likelihood import Likelihood
 from roosig.likelihood.morphed_stack import MorphedStack
 from roosig.likelihood.tabulated import TemplateTerm
+from roosig.model.morphs import FLOOR
 
 # A fit adds this count to each such bin, which rounds the kink off. It is about the error that each leaves in the NLL.
 ROUNDING_COUNT = 1e-5
@@ -44,6 +45,9 @@ class _Channel:
         far = np.abs(half) + np.sqrt(half**2 + counts * variance)
         best = np.where(half > 0, far, counts * variance / far)
         pull = np.divide(best - at_centres, variance, out=np.zeros_like(best), where=variance > 0)
+        # A rate that the measured values put below zero is clipped, and may cost less if it is left there.
+        raised = pull**2 * variance / 2 + self.volume * best - counts * np.log(best)
+        pull[(at_centres < FLOOR) & (raised > -counts * np.log(FLOOR))] = 0
         points[:, self.columns[self.used]] = (centres + pull[..., None] * units * self.width)[:, self.used]
 
 
