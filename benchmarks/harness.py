@@ -30,6 +30,11 @@ def process(*words):
     return *map(float, figures.split()), output
 
 
+def ideal_toys(precision):
+    """What a peer is granted: ideal importance sampling of a Gaussian tail at 5 sigma."""
+    return 2300 * (0.05 / precision) ** 2
+
+
 def timed(work):
     began = time.perf_counter()
     return work(), time.perf_counter() - began
@@ -55,4 +60,7 @@ def main(description, parts):
     with tempfile.TemporaryDirectory() as scratch:
         find = partial(models.find, folders=[Path(folder).resolve() for folder in arguments.models], scratch=scratch)
         for name in arguments.parts or parts:
-            parts[name](find)
+            try:
+                parts[name](find)
+            except models.NotGiven as error:
+                print(f"\nSkipped the rest of {name}: no model folder has {error}.")

@@ -62,6 +62,29 @@ def categories(count=33):
     return b.configure(b.add_data(ws, {"x": x, "region": [f"c{k}" for k in range(count) for _ in range(4020)]}))
 
 
+def unbinned(events):
+    ws, values = b.bump_pdf(events, mu="mu[0,0,1e5]"), b.bump_events(events, int(events**0.5))
+    ws.Import(b.ROOT.RooDataSet.from_numpy({"x": values}, [ws["x"]], name="data"))
+    return b.configure(ws)
+
+
+def many_channels(count):
+    """Binned channels, each with a free yield."""
+    ws, rng = (
+        b.workspace("Gaussian::sig(x[100,160], m[128], 2)", "Exponential::bkg(x, c[-0.03])", "mu[1,0,1000]"),
+        np.random.default_rng(0),
+    )
+    for k in range(count):
+        ws.factory(f"SUM::c{k}(mu*sig, n{k}[900,0,1e5]*bkg)")
+    states, pdfs = (",".join(f"c{k}={text.format(k)}" for k in range(count)) for text in ("{}", "c{}"))
+    ws.factory(f"SIMUL::model(region[{states}], {pdfs})")
+    ws["x"].setBins(30)
+    centres = np.arange(101.0, 160, 2)
+    counts = rng.poisson(900 * np.exp(-0.03 * centres) / np.exp(-0.03 * centres).sum(), (count, 30))
+    columns = {"x": np.tile(centres, count), "region": [f"c{k}" for k in range(count) for _ in centres]}
+    return b.configure(b.add_data(ws, columns, counts.ravel()))
+
+
 def observables(names):
     """Too many dimensions for shared nodes, so that each toy is fitted on its own events."""
     ws = b.workspace(
@@ -84,6 +107,11 @@ BUILDERS = {
     "three_observables": lambda: observables("xyz"),
     "five_observables": lambda: observables("xyzuv"),
     "bins_1200": lambda: b.bump(200_000, 800, 1200, 1.5),
+    "nuisances_100": lambda: templates(2, 47, 6),
+    "events_1e5": lambda: unbinned(100_000),
+    "events_1e6": lambda: unbinned(1_000_000),
+    "channels_100": lambda: many_channels(100),
+    "channels_300": lambda: many_channels(300),
     "nuisances_1000": lambda: templates(20, 47, 60),
     "two_sided_scan": lambda: b.bump(20_000, 250, 120, 1.5, mu="mu[0,-2000,2000]"),
     "three_pois": lambda: b.counts_model(
@@ -92,13 +120,19 @@ BUILDERS = {
 }
 
 
+class NotGiven(Exception):
+    """A model that is someone else's, and so cannot be built."""
+
+
 def find(name, folders, scratch):
     """The path of a model, built into the scratch folder unless a given folder has it."""
-    for path in (Path(folder, f"{name}.root") for folder in (*folders, scratch)):
+    for path in (Path(folder, name if Path(name).suffix else f"{name}.root") for folder in (*folders, scratch)):
         if path.exists():
             return path
     if name == "series":
         for mass in range(30, 71, 2):
             b.saved(templates(1, 40, 6, mass / 100), Path(scratch, f"series_{mass}.root"))
         return Path(scratch, "series_{m}.root")
+    if name not in BUILDERS:
+        raise NotGiven(name)
     return b.saved(BUILDERS[name](), path)

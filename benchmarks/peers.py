@@ -138,7 +138,7 @@ def importance_sampler(path, toys, z=5.0):
     return seconds / (len(q) / toys), terms.mean(), terms.std() / terms.mean() / np.sqrt(len(terms)), len(q)
 
 
-def _pyhf_spec(path):
+def pyhf_spec(path):
     """A HistFactory workspace in pyhf's terms, by way of ROOT's HS3 export."""
     opened = Opened(*contents(path))
     document = json.loads(ROOT.RooJSONFactoryWSTool(opened.ws).exportJSONtoString())
@@ -158,22 +158,9 @@ def _pyhf_spec(path):
             samples.append({"name": sample["name"], "data": sample["data"]["contents"], "modifiers": modifiers})
         channels.append({"name": name, "samples": samples})
         counts[name] = next(d["contents"] for d in document["data"] if d["name"] == f"{opened.data.GetName()}_{name}")
-    return {"channels": channels}, counts
-
-
-def pyhf_toys(path, toys):
-    """Seconds a toy with JAX gradients, and q_obs."""
-    import pyhf
-
-    pyhf.set_backend("jax", pyhf.optimize.scipy_optimizer(tolerance=1e-4))
-    spec, counts = _pyhf_spec(path)
-    model = pyhf.Model(spec, poi_name="mu")
-    data = [n for name in model.config.channels for n in counts[name]] + model.config.auxdata
-    bounds, fixed = model.config.suggested_bounds(), model.config.suggested_fixed()
-    null = pyhf.infer.mle.fixed_poi_fit(0.0, data, model)
-    q = float(pyhf.infer.test_statistics.q0(0.0, data, model, null.tolist(), bounds, fixed))
-    drawn = model.make_pdf(null).sample((toys,))
-    began = time.perf_counter()
-    for toy in drawn:
-        pyhf.infer.test_statistics.q0(0.0, toy, model, null.tolist(), bounds, fixed)
-    return (time.perf_counter() - began) / toys, q
+    return {
+        "channels": channels,
+        "observations": [{"name": name, "data": data} for name, data in counts.items()],
+        "measurements": [{"name": "measurement", "config": {"poi": "mu", "parameters": []}}],
+        "version": "1.0.0",
+    }

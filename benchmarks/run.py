@@ -12,7 +12,9 @@ from scipy import stats
 
 import peers
 import roosig
-from harness import main, process, row, table, timed
+from harness import ideal_toys, main, process, row, table, timed
+from published import five_sigma, published
+from pyhf_peer import TunedPyhf
 
 MASSES = {"m": "105:155:101"}
 HEADLINE = [
@@ -26,12 +28,12 @@ OTHERS = [
     ("bins_1200", MASSES, False),
     ("diphoton", {"m": "105:155:1000"}, False),
     ("nuisances_1000", {}, False),
-    ("diphoton_33_categories", {}, False),
 ]
-
-
-def ideal_toys(precision):
-    return 2300 * (0.05 / precision) ** 2
+UNBINNED = [("diphoton_33_categories", {}, 0.05), ("fine_unbinned_scan", {"m0": "1050:3950:581"}, 0.05)]
+SCALING = [
+    *((name, {}) for name in ("nuisances_100", "nuisances_1000", "events_1e5", "events_1e6")),
+    *((name, {"m": "105:155:51"}) for name in ("channels_100", "channels_300")),
+]
 
 
 def verb(path, scan):
@@ -89,6 +91,10 @@ def headline(find):
     tuned_table(find, HEADLINE)
 
 
+def unbinned(find):
+    tuned_table(find, UNBINNED)
+
+
 def others(find):
     tuned_table(find, [(name, scan, 0.05, two_sided) for name, scan, two_sided in OTHERS])
 
@@ -142,9 +148,20 @@ def other_peers(find):
         count * (error / 0.02) ** 2,
         f"p {p:.1e} ± {error:.0%} against {result['p_value']:.1e}{verdict}",
     )
-    per_toy, their_q = peers.pyhf_toys(path, 15)
+    tuned = TunedPyhf(peers.pyhf_spec(path))
+    their_q, per_toy = tuned.q(tuned.data)[0], sum(tuned.seconds(15))
     assert abs(their_q - q) < 0.05 * q, their_q
     peer("pyhf with JAX", per_toy, plain, f"q_obs {their_q:.2f} against {q:.2f}")
+
+
+def scaling(find):
+    table("Work, Z = 5, 5%", "Time", "Memory", "Toys (fitted)", "p")
+    for name, scan in SCALING:
+        words = [*verb(find(name), scan), "--z-local", 5, "--jobs", 1, "--seed", 1, "--json"]
+        seconds, megabytes, output = process("roosig", *words)
+        result = json.loads(output)
+        toys = f"{result['n_toys']:,} ({result['n_fitted']:,})"
+        row(name, f"{seconds:.1f} s", f"{megabytes:.0f} MB", toys, f"{result['p_value']:.2g}")
 
 
 def covariance(find):
@@ -203,5 +220,8 @@ def interfaces(find):
 
 
 if __name__ == "__main__":
-    main(__doc__, [headline, other_peers, covariance, others, small, interfaces])
+    main(
+        __doc__,
+        [headline, published, five_sigma, unbinned, other_peers, covariance, others, scaling, small, interfaces],
+    )
     print("\n† extrapolated")
