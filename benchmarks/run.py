@@ -155,9 +155,11 @@ def other_peers(find):
 
 
 def scaling(find):
-    table("Work, Z = 5, 5%", "Time", "Memory", "Toys (fitted)", "p")
+    """A million events take minutes for 5%, so both unbinned models throw few toys."""
+    table("Work, Z = 5", "Time", "Memory", "Toys (fitted)", "p")
     for name, scan in SCALING:
         words = [*verb(find(name), scan), "--z-local", 5, "--jobs", 1, "--seed", 1, "--json"]
+        words += ["--toys", 128] * name.startswith("events")
         seconds, megabytes, output = process("roosig", *words)
         result = json.loads(output)
         toys = f"{result['n_toys']:,} ({result['n_fitted']:,})"

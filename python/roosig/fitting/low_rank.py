@@ -13,11 +13,15 @@ from roosig.fitting.kinks import multipliers
 from roosig.fitting.quadratic import bounded_step, sum_constraints, with_bend
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Rates
+from roosig.likelihood.morphed_stack import MorphedStack
 from roosig.likelihood.stacks import Kinks
 
 # These shape the steps and not the minimum, so they only cost time.
 # The bins' space is used if there are so many parameters for each bin.
 PARAMETERS_FOR_EACH_BIN = 2.5
+# Only these steps can end on a kink, which halves their number on Combine's templates. There they serve up to so many
+# bins, or so many for each parameter that is not a single bin's.
+FEW_MORPHED_BINS, MORPHED_BINS_FOR_EACH_PARAMETER = 80, 2
 # A parameter without a constraint gets this curvature, in units of its scale, so that D can be inverted.
 RIDGE = 1e-7
 
@@ -25,7 +29,12 @@ RIDGE = 1e-7
 def suits_low_rank(derivatives: Derivatives) -> bool:
     terms = [own.term for own in derivatives.terms]
     bins = sum(term.size for term in terms)
-    return 0 < PARAMETERS_FOR_EACH_BIN * bins < len(derivatives.moving) and all(term.is_counted for term in terms)
+    is_morphed = any(isinstance(getattr(term, "stack", None), MorphedStack) for term in terms)
+    shared = len(np.setdiff1d(derivatives.moving, derivatives.likelihood.per_bin.separable)) if is_morphed else 0
+    is_small = is_morphed and bins <= max(FEW_MORPHED_BINS, MORPHED_BINS_FOR_EACH_PARAMETER * shared)
+    return (is_small or 0 < PARAMETERS_FOR_EACH_BIN * bins < len(derivatives.moving)) and all(
+        term.is_counted for term in terms
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +59,9 @@ class LowRank:
             factor[:, places, first : first + size] = own.log_rates * np.sqrt(observed)[:, None]
             first += size
             kinks += [own.kinks] if own.kinks else []
+        # A bin that is empty in every dataset adds no curvature.
+        if not (is_filled := factor.any(axis=(0, 1))).all():
+            factor = factor[..., is_filled]
         diagonal = with_bend(diagonal, bend) + RIDGE / scale[:, derivatives.moving] ** 2
         return cls(gradient, diagonal, factor, Kinks.nearest(kinks) if kinks else None)
 

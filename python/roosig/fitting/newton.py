@@ -12,6 +12,7 @@ import numpy as np
 from roosig.basics.arrays import Array, Rows, chunks
 from roosig.fitting.low_rank import LowRank, suits_low_rank
 from roosig.fitting.quadratic import Quadratic, learn_curvature
+from roosig.likelihood.barlow_beeston import BinProfile
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Likelihood
 
@@ -176,8 +177,12 @@ class _Descent:
         self.likelihood, self.moving = likelihood, moving = derivatives.likelihood, derivatives.moving
         self.lower, self.upper = likelihood.parameters.lower[moving], likelihood.parameters.upper[moving]
         points[:, moving] = np.clip(points[:, moving], self.lower, self.upper)
+        self.profile, self._data = BinProfile(likelihood, moving), weights
+        if self.profile:
+            self.weights = weights + self.profile.added
+            self.profile.settle(self.weights, points)
         self.rates = likelihood.rates(points)
-        self.nll = likelihood.nll(weights, points, self.rates)
+        self.nll = likelihood.nll(self.weights, points, self.rates)
         self.converged = np.isfinite(self.nll) & (not len(moving))
         self.collisions = np.zeros(len(points), int)
 
@@ -210,7 +215,8 @@ class _Descent:
             steps.record(rows, self.points[rows][:, moving] - here, model)
             moved &= self.nll[rows] - HOPE * np.abs(promised) < to_beat[rows]
             rows = rows[moved & ~self.converged[rows] & (patient | (self.collisions[rows] < MAX_COLLISIONS))]
-        return Fits(self.points, self.nll, self.converged, self.collisions > 0)
+        nll = self.likelihood.nll(self._data, self.points, self.rates) if self.profile else self.nll
+        return Fits(self.points, nll, self.converged, self.collisions > 0)
 
     def _line_search(self, rows: Array, here: Array, step: Array, slope: Array, promised: Array) -> Array:
         """Move to ``here + length * step``, with the first length at which the NLL falls enough. Return which moved.
@@ -225,6 +231,8 @@ class _Descent:
             datasets = rows[trying]
             trial = self.points[datasets]
             trial[:, self.moving] = np.clip(here[trying] + length[trying, None] * step[trying], self.lower, self.upper)
+            if self.profile:
+                self.profile.settle(self.weights[datasets], trial)
             rates = self.likelihood.rates(trial)
             nll = self.likelihood.nll(self.weights[datasets], trial, rates)
             fall, linear = self.nll[datasets] - nll, -length[trying] * slope[trying]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from roosig.basics.arrays import Array
+from roosig.model.morphs import Morphs
 from roosig.model.templates import SimpleConstraint, Templates
 from roosig.model.terms import TermSpec
 
@@ -140,8 +141,8 @@ class Evaluator(Protocol):
     def terms(self) -> Sequence[TermEvaluator]:
         """The channels and the constraints."""
 
-    def templates(self, term: TermEvaluator) -> Templates | None:
-        """A channel that `is_sum` as tables, if it has that form."""
+    def templates(self, term: TermEvaluator) -> Templates | Morphs | None:
+        """A binned channel as tables, if it has the form of HistFactory's or of Combine's."""
 
     def simple_constraint(self, term: TermEvaluator) -> SimpleConstraint | None:
         """A constraint as numbers, if it has that form."""
