@@ -25,10 +25,10 @@ from roosig.stats.toys import TIE
 PILOT_TOYS, MOST_ROUNDS = 192, 5
 # Of those it fits about this work, in the units of `toy_cost`, with datasets of all points together within these.
 PILOT_WORK, FEWEST_FITTED, MOST_FITTED = 2e5, 48, 400
-# A toy is fitted with a chance of this many times the error of its quick √q, at which the slips of the quick statistic
-# add about 40% to the variance. The chance is at least the second number, and above the third all toys are fitted.
-# The estimate is unbiased for any chance.
-CHANCE_FOR_EACH_SIGMA, LEAST_CHANCE, LARGEST_CHANCE = 5.0, 0.1, 0.6
+# A quick √q that is off by σ multiplies the variance by about 1 + 2σ / chance. A toy is fitted with the least chance
+# plus σ, which saves a third of the fits even at the largest σ. Above that, all toys are fitted. The
+# estimate is unbiased for any chance; with a lower one, the slips would be too few to show their own variance.
+LEAST_CHANCE, LARGEST_SIGMA = 0.1, 0.2
 # Errors are judged at the knots where q is below this, as no larger one decides a limit.
 DECISIVE_Q = 30.0
 
@@ -53,8 +53,8 @@ def _fit_chance(profiles: ToyProfiles, quick: Array, exact: Array) -> float:
     # With no nuisance parameter to profile, the anchors have the NLL itself.
     if len(likelihood.parameters.free) == 1 and not likelihood.event_terms and np.all(np.abs(rough - q) < TIE / 2):
         return 1.0 * bool(likelihood.parameters.envelopes)
-    chance = CHANCE_FOR_EACH_SIGMA * float(np.sqrt(np.mean((np.sqrt(rough) - np.sqrt(q)) ** 2)))
-    return max(round(chance, 2), LEAST_CHANCE) if chance < LARGEST_CHANCE else 1.0
+    sigma = float(np.sqrt(np.mean((np.sqrt(rough) - np.sqrt(q)) ** 2)))
+    return round(LEAST_CHANCE + sigma, 2) if sigma < LARGEST_SIGMA else 1.0
 
 
 def _fitted(scan: LimitScan, sampler: LimitSampler, batch: Batch, datasets: Array, observed: Array) -> LimitPlan:

@@ -78,7 +78,7 @@ class LimitSampler:
         return batch, np.array(datasets), np.maximum(np.hstack(log_weights), LEAST_LOG_WEIGHT)
 
     def _outcomes(self, batch: Batch, datasets: Array, log_weights: Array) -> tuple[Array, Array]:
-        """Return, as ``[toy, point]``, a number that tells datasets of counts apart, and ln of their chance to be drawn."""
+        """Return, as ``[toy, point]``, a number that tells outcomes of counts apart, and ln of their chance."""
         if not self.profiles.are_few:
             return np.zeros((len(log_weights), 1), np.int64), np.full((len(log_weights), 1), np.nan, np.float32)
         likelihood, counts = self.profiles.profiler.likelihood, batch.weights[datasets]

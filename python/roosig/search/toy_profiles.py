@@ -28,7 +28,7 @@ RIVAL_Q = 10.0
 MISSED_Q = 0.01
 # Anchors this close as a share are one, or a parabola through them would be all rounding.
 SAME_MU = 1e-4
-# Counts with about so many likely outcomes or fewer repeat among the toys of a run. It changes only the time and errors.
+# Counts with about so many likely outcomes or fewer repeat among the toys of a run. Any number leaves no bias.
 FEW_OUTCOMES = 3000
 # Elements of the projections that are held at once.
 CHUNK = 1e6
