@@ -19,6 +19,13 @@ from roosig.cli.outcome import shown
 )
 @options.scan
 @click.option("--prefit", is_flag=True, help="Use the stored values, and never read the observed data.")
+@click.option(
+    "--fit-at",
+    type=click.Choice(["null", "signal"]),
+    default="null",
+    show_default=True,
+    help="Otherwise fit the nuisance parameters to the data with the POIs here.",
+)
 @click.option("--method", type=click.Choice(["toys", "asymptotic"]), default="toys", show_default=True)
 @options.hypothesis
 @click.option("--precision", type=float, help="Standard error of each Z.  [default: 0.03; 0.01 for a few counts]")

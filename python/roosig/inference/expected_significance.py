@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from roosig.basics import inputs
+from roosig.basics.errors import InputError
 from roosig.basics.inputs import Values, one_of
 from roosig.inference.analysis import Analysis
 from roosig.inference.asimov_fits import asimov_q, converged
@@ -14,7 +15,7 @@ from roosig.inference.by_toys import ToyOptions, check_toy_limits
 from roosig.inference.diagnostics import shift_notes
 from roosig.inference.expected_by_asimov import with_asimov_band
 from roosig.inference.expected_by_toys import throw_expected
-from roosig.inference.injection import at_one_point, signal_values
+from roosig.inference.injection import at_one_point, refitted, signal_values
 from roosig.inference.points import signal_points
 from roosig.inference.steps import SHIFT_EXCESS, Output, analysing, check_wilks, run_settings
 from roosig.io.expected import ExpectedResult
@@ -55,6 +56,7 @@ def expected_significance(
     *,
     points: PointTable | None = None,
     prefit: bool = False,
+    fit_at: str = "null",
     method: str = "toys",
     set: Values = None,
     null: Values = None,
@@ -80,8 +82,8 @@ def expected_significance(
         signal: The POIs' values, as ``{"mu": 1}`` or ``"mu=1"``. With a scan, also the signal's place in it; by default
             that is the stored one.
         scan, points: As for `global_significance`. With either, or for a whole series, Z is the global one.
-        prefit: Take the nuisance parameters as they are stored, and do not read the observed data. Otherwise they are
-            at their null fit.
+        prefit: Take the nuisance parameters as they are stored, and do not read the observed data.
+        fit_at: Otherwise they are fitted to the data at the ``null``, or as in Combine at the ``signal``.
         method: ``toys``, or ``asymptotic`` for the Asimov dataset.
         precision: The standard error of each Z at which to stop; by default 0.03, or 0.01 for a few counts.
         toys: In place of a precision, the number of toys with the signal, and of null toys for each quantile.
@@ -89,17 +91,23 @@ def expected_significance(
     one_of(method, ("toys", "asymptotic"), "the method for an expected significance")
     run = Run.of(precision, toys, seed, jobs, scheduler, shard, output, resume, progress).for_method(method)
     values, prefit = signal_values(signal, "--signal"), inputs.flag(prefit, "prefit")
+    one_of(fit_at, ("null", "signal"), "--fit-at")
+    if fit_at == "signal" and (prefit or ensemble == "nominal"):
+        raise InputError("--fit-at signal fits every nuisance parameter, so leave out --prefit and --ensemble.")
     signals = signal_points(model := as_model(model), scan, points, set, required=False)
     hypothesis = Hypothesis.of(signals, set, null, two_sided, uncapped, bins, ensemble)
     limits = partial(check_toy_limits, method, None, ToyOptions.of((), False, (), None), run)
     with analysing(model, hypothesis, run, limits if method == "toys" else None, prefit=prefit) as (analysis, workers):
         observed, statistic = analysis.observed, analysis.observed.likelihood.parameters.statistic
         point, named = at_one_point(analysis, values)
+        point = refitted(analysis, point, named) if fit_at == "signal" else point
         precision = run.precision or (COUNTING_PRECISION if observed.likelihood.size <= FEW_NODES else PRECISION)
         settings = run_settings(run) | {"precision": None if run.toys else precision} if method == "toys" else {}
         (q,) = asimov_q(observed, point[None])
         base = ExpectedResult(
-            **analysis.common("expected", method, settings, [method, sorted(named.items())]),
+            **analysis.common(
+                "expected", method, settings | {"fit_at": fit_at}, [method, fit_at, sorted(named.items())]
+            ),
             signal=named,
             grid=analysis.grid if signals.columns else None,
             two_sided=statistic.is_two_sided,

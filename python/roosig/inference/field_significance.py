@@ -30,13 +30,6 @@ from roosig.stats import wilks
 from roosig.stats.covariance import as_covariance
 
 
-def _ranges(within: Any) -> dict[str, tuple[float, float]]:
-    try:
-        return inputs.ranges(within)
-    except InputError as error:
-        raise InputError(str(error).replace("--range", "--within", 1)) from None
-
-
 def field_significance(
     covariance: Any,
     z_local: float | None = None,
@@ -86,7 +79,7 @@ def field_significance(
     if z_local is None and math.isnan(base.q_obs):
         raise InputError("there is no observed scan of this sidedness to take q from. Give --z-local.")
     base = replace(base, covariance=as_covariance(covariance))
-    if ranges := _ranges(within):
+    if ranges := inputs.ranges(within, "--within"):
         base = narrowed(base, ranges)
     settings, field = {**base.settings, **field_settings(run, level, upcrossings)}, as_covariance(base)
     check_crossings(method, upcrossings, field.grid, has_toy_scans(field), base.scan is not None)

@@ -55,8 +55,10 @@ def _with_values(analysis: Analysis, points: Array, values: Signal, option: str)
 
 def at_each_point(analysis: Analysis, values: Signal) -> Array:
     """Return ``[signal point, column]``: the signal over the null ensemble of each point's own local test."""
-    observed = analysis.observed
-    nulls = np.array([observed.at_point(index).ensemble for index in range(len(observed.fits))])
+    observed, parameters = analysis.observed, analysis.observed.likelihood.parameters
+    # Points with the same null share one fit, which has the coordinates of only one of them.
+    each = np.arange(len(observed.fits))
+    nulls = np.concatenate([parameters.at_points(observed.at_point(i).ensemble, each[[i]]) for i in each.tolist()])
     return _with_values(analysis, nulls, values, "--expected")
 
 
@@ -100,3 +102,15 @@ def at_one_point(analysis: Analysis, values: Signal) -> tuple[Array, dict[str, C
     own = {name: value for name, value in values.items() if name not in place}
     (signal,) = _with_values(analysis, null[None], own, "--signal")
     return signal, {**parameters.values(signal, np.r_[parameters.strengths, parameters.shapes]), **own, **place}
+
+
+def refitted(analysis: Analysis, signal: Array, named: Signal) -> Array:
+    """The signal, with the other parameters fitted to the observed data while it is held."""
+    observed, parameters = analysis.observed, analysis.observed.likelihood.parameters
+    held = [parameters.column[name] for name in named if name in parameters.column]
+    starts, moving = observed.survey.search.quick.shifted(signal[None]), np.setdiff1d(parameters.nuisances, held)
+    data = observed.likelihood.single(observed.dataset)
+    fits = observed.fitter.on_events().fit(data, np.zeros(len(starts), int), starts, moving, parameters.scale)
+    if not fits.converged[best := fits.nll.argmin()]:
+        raise InputError("the fit of the observed data with this signal does not converge. Use --fit-at null.")
+    return np.asarray(fits.points[best])

@@ -47,6 +47,8 @@ class ExpectedResult(ExpectedRecord, BaseResult):
             for level, chance in self.power.items():
                 yield f"chance of {level} sigma", _with_error(chance, self.power_error[level])
         yield "signal", format_point(self.signal)
+        if not self.prefit:
+            yield "nuisances", f"fitted to the observed data at the {self.settings['fit_at']}"
         if self.grid:
             yield "scan", f"{self.grid.size:,} points"
         if math.isfinite(self.z_asimov) and (self.is_global or not self.is_asymptotic):

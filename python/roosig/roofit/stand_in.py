@@ -9,7 +9,7 @@ import numpy as np
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError
 from roosig.model.terms import Bins
-from roosig.roofit.binning import is_poisson_sum
+from roosig.roofit.binning import find_edges, is_poisson_sum
 from roosig.roofit.channels import observed_factors, walk_channels
 from roosig.roofit.export import make_dataset
 from roosig.roofit.session import arg_set, by_name, inheriting, limits, private_copies, variables
@@ -79,6 +79,17 @@ def _own_centres(pdf: Any, observables: list[Any], has_dataset: bool) -> Array:
     return np.zeros((0, len(observables)))
 
 
+def _are_bins(name: str, pdf: Any, observables: Mapping[str, Any], table: Table, rows: Array) -> bool:
+    """Whether some rows of a weighted dataset stand for bins, which they may also do if each holds one event."""
+    if np.any(table.weights[rows] != 1):
+        return True
+    own, values = list(observables.values()), table.values(tuple(observables), rows)
+    if not len(rows) or all(steps_of(pdf, variable)[1] for variable in own):
+        return False
+    region = np.array([[limits(variable) for variable in own]])
+    return find_edges(name, pdf, own, table.data, values, table.weights[rows], region) is not None
+
+
 def _fixed_total(channel: str) -> InputError:
     return InputError(
         f"the pdf of channel {channel} is not extended, so only the observed data say how many events it has, "
@@ -109,7 +120,7 @@ def layout(_workspace: Any, pdf: Any, config: Any, stored: Any) -> Any:
             if len(rows) > 1 or not (len(rows) or all(any(map(f.InheritsFrom, MEASUREMENTS)) for f in factors)):
                 raise _fixed_total(name)
             places = np.array([[_any_value(observables[key]) for key in own]])
-        elif table and np.any(table.weights[rows] != 1):
+        elif table and _are_bins(name, channel, {key: observables[key] for key in own}, table, rows):
             places = table.values(tuple(own), rows)
         else:
             places = _own_centres(channel, [observables[key] for key in own], stored is not None)
