@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -20,10 +21,20 @@ PointTable = inputs.PathName | Mapping[str, Iterable[Coordinate]] | Iterable[Map
 Rows = dict[str, Sequence[Any]]
 # The first of these that the header holds separates the cells. A comma comes last, since it also joins names.
 SEPARATORS = "\t;,"
+# A row of empty cells, Excel's hint at the separator, or a comment. Excel's errors, such as #N/A, are no comments.
+SKIPPED = re.compile(r'[\s,;"]*|sep=.\s*|[ "]*#(?![A-Z/0]+[!?]|N/A).*\s*')
+DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+")
+DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?")
 
 
-def _is_comment(line: str) -> bool:
-    return not line.strip(SEPARATORS + ' "\r\n') or line.lstrip(' "').startswith("#")
+def _with_decimal_points(rows: Rows) -> Rows:
+    """A spreadsheet that separates by semicolons writes decimal commas. 1,250 could be either, and is left as text."""
+    if any(DECIMAL_POINT.fullmatch(cell) for cells in rows.values() for cell in cells):
+        return rows
+    return {
+        where: [cell.replace(",", ".") if DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
+        for where, cells in rows.items()
+    }
 
 
 def _from_csv(path: Path) -> tuple[list[str], Rows]:
@@ -33,7 +44,7 @@ def _from_csv(path: Path) -> tuple[list[str], Rows]:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
-    numbered = ((number, line) for number, line in enumerate(io.StringIO(text), 1) if not _is_comment(line))
+    numbered = ((number, line) for number, line in enumerate(io.StringIO(text), 1) if not SKIPPED.fullmatch(line))
     if not (lines := dict(islice(numbered, MAX_POINTS + 2))):
         raise InputError(f"{path} is empty. It needs a header of names, and a row for each point.")
     separator = next((mark for mark in SEPARATORS if mark in lines[min(lines)].strip()), ",")
@@ -47,7 +58,7 @@ def _from_csv(path: Path) -> tuple[list[str], Rows]:
     # Spreadsheets save empty columns around a table.
     used = sorted({place for cells in rows.values() for place, cell in enumerate(cells) if cell})
     table: Rows = {where: [cells[place] for place in used if place < len(cells)] for where, cells in rows.items()}
-    return list(table.pop(next(iter(table)))), table
+    return list(table.pop(next(iter(table)))), _with_decimal_points(table) if separator == ";" else table
 
 
 def _from_python(given: Any) -> tuple[list[str], Rows]:

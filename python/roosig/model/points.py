@@ -21,8 +21,9 @@ def coordinate(given: Any) -> Coordinate:
     """
     text = str(given).strip()
     try:
+        number = float(text.replace("−", "-") if isinstance(given, str) else given)
         # Python would read 500_200 as one number.
-        return float(given) if "_" not in text and np.isfinite(float(given)) else text
+        return number if "_" not in text and np.isfinite(number) else text
     except (TypeError, ValueError, OverflowError):
         return text
 

@@ -87,6 +87,13 @@ class Validator:
         self._passed.add(form)
 
 
+class _Shared(dict[str, Any]):
+    """A patch's value, which need not be copied, since `patched` changes nothing in place."""
+
+    def __deepcopy__(self, memo: Any) -> "_Shared":
+        return self
+
+
 def _own_path(document: Any, pointer: Any) -> Any:
     """A copy of the containers that lead to a JSON pointer's target. All else is shared."""
     node = document = copy.copy(document)
@@ -107,7 +114,8 @@ def patched(spec: Spec, operations: list[Any], label: str) -> Spec:
         try:
             for path in (operation[key] for key in ("path", "from") if key in operation):
                 spec = _own_path(spec, jsonpointer.JsonPointer(path))
-            spec = jsonpatch.JsonPatch([operation]).apply(spec, in_place=True)
+            shared = {"value": _Shared(operation["value"])} if isinstance(operation.get("value"), dict) else {}
+            spec = jsonpatch.JsonPatch([operation | shared]).apply(spec, in_place=True)
         except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, LookupError, TypeError) as error:
             raise InputError(f"{label}: the patch cannot {operation['op']} {operation['path']}.") from error
     return spec

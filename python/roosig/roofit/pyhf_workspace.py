@@ -128,7 +128,7 @@ class _Builder:
         present = list(dict.fromkeys(filter(None, summand)))
         factors = [self._shape(name, summand, observable)]
         if scaled := dict.fromkeys(key for sample in present for key in sample.norms):
-            rows = {sample: [sample.norms.get(key, np.ones(2)) for key in scaled] for sample in present}
+            rows = {sample: [sample.norms.get(key, (1.0, 1.0)) for key in scaled] for sample in present}
             ends = np.array([rows[sample or present[0]] for sample in summand])
             factors.append(self.nodes.norm(f"{name}_normsys", ends, [self.parameter(Component(key)) for key in scaled]))
         for key in dict.fromkeys(key for sample in present for key in sample.factors):
