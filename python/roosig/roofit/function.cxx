@@ -26,6 +26,7 @@ struct Function {
    RooFit::Evaluator *evaluator = nullptr;
    // The pdf is normalised over those of the observables that are distributed, and not conditional.
    RooArgSet observables, distributed;
+   RooArgList guarded;
    RooRealVar **parameters;
    const long *places;
    double *current, *low, *high;
@@ -62,6 +63,26 @@ struct Function {
    }
 
    void take_as_given(const char *name) { distributed.remove(*observables.find(name)); }
+
+   void guard(const char *name)
+   {
+      RooArgSet branches;
+      copy->branchNodeServerList(&branches);
+      guarded.add(*branches.find(name));
+   }
+
+   // Whether a guarded pdf is negative or infinite at an end of so many equal pieces of the only observable's range.
+   bool is_undefined(int pieces = 32)
+   {
+      for (int k = 0; k <= pieces && !guarded.empty(); ++k) {
+         auto &x = *static_cast<RooRealVar *>(observables[0]);
+         x.setVal(x.getMin() + (x.getMax() - x.getMin()) * k / pieces);
+         for (int pdf = 0, n = guarded.size(); pdf < n; ++pdf)
+            if (const double value = static_cast<RooAbsReal &>(guarded[pdf]).getVal(); !(value >= 0 && value < INFINITY))
+               return true;
+      }
+      return false;
+   }
 
    void compile()
    {
@@ -136,6 +157,11 @@ struct Function {
       for (long i = 0; i < n; ++i) {
          const double *point = (const double *)points + i * columns;
          set(point);
+         if (is_undefined()) {
+            for (long node = 0; node < width; ++node)
+               ((double *)values)[i * width + node] = NAN;
+            continue;
+         }
          const long which = stacked ? point[columns - 1] : 0;
          evaluator ? batched(which, (double *)values + i * width) : one_by_one(which, (double *)values + i * width);
          if (totals)

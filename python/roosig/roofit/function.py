@@ -7,7 +7,17 @@ import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.model.terms import TermSpec
-from roosig.roofit.session import arg_list, class_examples, loops, make_dataset, root, variables
+from roosig.roofit.session import (
+    arg_list,
+    class_examples,
+    factors,
+    inheriting,
+    limits,
+    loops,
+    make_dataset,
+    root,
+    variables,
+)
 
 # These keep a model of their own in a cache, which RooFit's batched back end leaves stale or frees too early.
 CACHED_MORPHING = (
@@ -16,6 +26,18 @@ CACHED_MORPHING = (
 # One evaluation that takes longer than this counts as a hang.
 TRIAL_SECONDS = 60
 _SURVIVES: dict[frozenset[str], bool] = {}
+
+
+def _numerically_normalised(pdf: Any, observable: Any) -> set[str]:
+    """The factors of products of several pdfs of one observable.
+
+    Where one is negative, the product's integral is undefined, but RooFit takes a million steps to find that out.
+    """
+    if not np.isfinite(limits(observable)).all() or observable.isCategory():
+        return set()
+    products = inheriting(pdf, "RooProdPdf", [observable])
+    shared = ([one for one in factors(product) if one.dependsOn(observable)] for product in products)
+    return {one.GetName() for own in shared if len(own) > 1 for one in own if not one.selfNormalized()}
 
 
 class Function:
@@ -47,6 +69,8 @@ class Function:
         self._spec, self._given = spec, [used[name] for name in spec.conditional] if spec else []
         for leaf in self._given:
             self.loop.take_as_given(leaf.GetName())
+        for name in _numerically_normalised(node, used[observables[0]]) if normalise and len(observables) == 1 else ():
+            self.loop.guard(name)
         self._nodes: Array | None = None
         # Without observables there is nothing to batch, and that back end would cut a lone variable off its input.
         self._to_compile = node if batched and observables else None

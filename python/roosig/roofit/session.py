@@ -65,7 +65,7 @@ def owned(thing: Any) -> Any:
 def _typed(node: Any) -> Any:
     """PyROOT takes a user's class for a bare RooAbsArg where its header is missing, as on a worker."""
     if type(node).__name__ == "RooAbsArg":
-        for base in ("RooAbsPdf", "RooAbsReal"):
+        for base in ("RooSimultaneous", "RooGaussian", "RooPoisson", "RooAbsPdf", "RooAbsReal"):
             if node.InheritsFrom(base):
                 return root().bind_object(root().addressof(node), base)
     return node

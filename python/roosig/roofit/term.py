@@ -15,6 +15,7 @@ from roosig.roofit.series import Series
 from roosig.roofit.session import arg_set, count_components, inheriting, members, owned, root, variables
 from roosig.roofit.stored_term import StoredTerm
 from roosig.roofit.structure import multi_pdfs
+from roosig.roofit.summands import Summands, has_product
 
 
 def is_bin_sum(term: StoredTerm, integrated: bool) -> bool:
@@ -38,7 +39,9 @@ class CompiledTerm:
             self.pdf = chosen if multi.GetName() == term.pdf.GetName() else self._customizer.build()
 
     @cached_property
-    def density(self) -> Function:
+    def density(self) -> Function | Summands:
+        if self._batched and has_product(self.pdf, self.term):
+            return Summands(self.pdf, self.term, self._names)
         if self.term.is_count:
             return Function(self.pdf.getMean(), (), self._names)
         return Function(self.pdf, self.term.observables, self._names, not self._is_sum, self._batched, self.term)
@@ -46,7 +49,9 @@ class CompiledTerm:
     @cached_property
     def probability(self) -> Function:
         """The density, which for a count is that of the count itself and not its mean."""
-        return Function(self.pdf, self.term.observables, self._names, True) if self.term.is_count else self.density
+        if isinstance(self.density, Function) and not self.term.is_count:
+            return self.density
+        return Function(self.pdf, self.term.observables, self._names, True, self.term.is_count)
 
     @cached_property
     def covered(self) -> Function | None:
@@ -109,6 +114,11 @@ class RooFitTerm:
     @cached_property
     def functions(self) -> int:
         return count_components(self.spec.pdf)
+
+    @property
+    def suits_minuit(self) -> bool:
+        """False if it has been evaluated as `Summands`, because RooFit would take far longer."""
+        return not any(isinstance(compiled.density, Summands) for compiled in self._compiled.values())
 
     def one_by_one(self) -> "RooFitTerm":
         return RooFitTerm(self._series, self._parameters, self.name, self.integrated, batched=False)

@@ -1,0 +1,85 @@
+"""A sum with a product of pdfs of one observable among its summands, such as a core shape times a polynomial.
+
+RooFit integrates such a product one value at a time, whenever a parameter moves. Its batched back end also stops at
+an error of about 1e-4, which a million events can see. Here the factors are evaluated on a fixed rule instead.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from roosig.basics.arrays import Array, distinct_rows
+from roosig.roofit.function import Function
+from roosig.roofit.session import factors, members, variables
+from roosig.roofit.stored_term import StoredTerm
+
+# The rule has so many Gauss-Legendre nodes in each bin, or in each of at least so many equal parts of the bins. If
+# that is too coarse, the check against createNLL fails, and RooFit evaluates the channel.
+ORDER, FEWEST_PARTS = 2, 256
+
+
+def _shapes(pdf: Any, observable: str) -> list[Any]:
+    return [factor for factor in factors(pdf) if observable in variables(factor)]
+
+
+def has_product(pdf: Any, term: StoredTerm) -> bool:
+    """Whether a binned term in one observable has a yield for each summand, and such a product among them."""
+    if not term.bins or len(term.observables) > 1 or term.levels or not pdf.InheritsFrom("RooAddPdf"):
+        return False
+    shapes = [len(_shapes(summand, term.observables[0])) for summand in members(pdf.pdfList())]
+    return not term.fit_range and len(shapes) == pdf.coefList().size() and min(shapes) > 0 and max(shapes) > 1
+
+
+class _Part:
+    """A function that is evaluated once for all points that differ only in what it lacks."""
+
+    def __init__(self, node: Any, observables: Sequence[str], names: Sequence[str], normalise: bool = False) -> None:
+        self._function, used = Function(node, observables, names, normalise), variables(node)
+        self._own = [place for place, name in enumerate(names) if name in used]
+
+    def __call__(self, points: Array, nodes: Array | None = None) -> Array:
+        own = points[:, self._own]
+        if np.all(own == own[0]):
+            return self._function(points[:1], nodes)[0]
+        first, place = distinct_rows(own)
+        return np.asarray(self._function(points[first], nodes)[0][place])
+
+
+class Summands:
+    """It is called like the `Function` of the whole normalised pdf."""
+
+    def __init__(self, pdf: Any, term: StoredTerm, names: Sequence[str]) -> None:
+        assert term.bins
+        (edges,), observables = term.bins.edges, term.observables
+        parts = -(-FEWEST_PARTS // (len(edges) - 1))
+        along, weights = np.polynomial.legendre.leggauss(ORDER)
+        shares = (np.arange(parts)[:, None] + (along + 1) / 2).ravel() / parts
+        self._rule = (edges[:-1, None] + np.outer(np.diff(edges), shares)).reshape(1, -1)
+        self._weights = np.outer(np.diff(edges), np.tile(weights / 2 / parts, parts)).ravel()
+        self._summands = []
+        for summand, coefficient in zip(members(pdf.pdfList()), members(pdf.coefList()), strict=True):
+            shapes = _shapes(summand, observables[0])
+            at_nodes = [_Part(shape, observables, names, len(shapes) == 1) for shape in shapes]
+            on_rule = [_Part(shape, observables, names) for shape in shapes if len(shapes) > 1]
+            self._summands.append((_Part(coefficient, (), names), at_nodes, on_rule))
+
+    def __call__(self, points: Array, nodes: Array | None, extended: bool = True) -> tuple[Array, Array]:
+        assert nodes is not None
+        rates, total = np.zeros((len(points), nodes.shape[-1])), np.zeros((len(points), 1))
+        for coefficient, at_nodes, on_rule in self._summands if len(points) else ():
+            share = coefficient(points)
+            total += share
+            if not share.any():
+                continue
+            if on_rule:
+                product = np.ones((1, 1))
+                for values in (part(points, self._rule) for part in on_rule):
+                    # As in RooFit, no factor may be negative.
+                    product = product * values
+                    share = np.where(values.min(axis=1, keepdims=True) >= 0, share, np.nan)
+                share = share / (product @ self._weights)[:, None]
+            for part in at_nodes:
+                share = share * part(points, nodes)
+            rates += share
+        return rates / total, total[:, 0]
