@@ -177,7 +177,7 @@ def test_prefit_needs_no_dataset(bins):
     result = roosig.expected_significance(model, "mu=50", prefit=True, method="asymptotic")
     assert result.z == pytest.approx(asimov_z(50 * peak, 2000 * background), rel=1e-3)
     assert f"taken as {'binned' if bins else 'unbinned'}" in repr(result)
-    with pytest.raises(roosig.InputError, match="no dataset.*--prefit"):
+    with pytest.raises(roosig.InputError, match=r"no dataset.*--prefit"):
         roosig.expected_significance(model, "mu=50")
 
 

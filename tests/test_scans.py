@@ -9,7 +9,7 @@ from scipy import stats
 import builders as b
 import roosig
 import truths
-from roosig.running import checkpoints, throwing
+from roosig.running import throwing
 
 EDGES, MASSES = np.linspace(100, 160, 16), np.linspace(106, 154, 9)
 COUNTS = np.array([4, 6, 5, 2, 3, 5, 8, 6, 1, 2, 1, 3, 1, 0, 2])
@@ -47,8 +47,8 @@ def test_the_expected_curve():
     means = 40 * BACKGROUND + 5 * PEAKS[[0, 8]]
     asimov = np.sqrt(2 * (means * np.log(means / (40 * BACKGROUND))).sum(axis=1) - 10)
     assert roosig.scan(model, scan, expected="mu=5").scan.z_expected == pytest.approx(asimov, rel=1e-3)
-    medians = [np.median(plain_q(own, 20_000, point)) for own, point in zip(means, (0, 8), strict=True)]
-    z = [stats.norm.isf(np.mean(plain_q(40 * BACKGROUND, 100_000, i) >= q - 2e-3)) for i, q in zip((0, 8), medians)]  # noqa: B905
+    medians = {point: np.median(plain_q(own, 20_000, point)) for own, point in zip(means, (0, 8), strict=True)}
+    z = [stats.norm.isf(np.mean(plain_q(40 * BACKGROUND, 100_000, i) >= q - 2e-3)) for i, q in medians.items()]
     result = roosig.scan(model, scan, expected="mu=5", method="toys", precision=0.03, seed=1, jobs=1)
     assert result.scan.z_expected == pytest.approx(z, abs=0.12)
     assert result.to_dict()["scan"]["p_expected"] == pytest.approx(stats.norm.sf(result.scan.z_expected), rel=1e-9)
@@ -68,14 +68,14 @@ def test_shards_and_an_interrupted_scan_give_the_whole(tmp_path, monkeypatch):
         close(stream)
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(roosig.Interrupted) as stop:
+    with monkeypatch.context() as patch:
         patch.setattr(throwing.ToyStream, "close", interrupt)
-        roosig.scan(model, output=tmp_path / "scan.root", **options)
+        with pytest.raises(roosig.Interrupted) as stop:
+            roosig.scan(model, output=tmp_path / "scan.root", **options)
     partial = roosig.load_result(stop.value.path)
     assert (partial.n_toys, partial.is_complete) == (512, False)
     assert np.isnan(partial.scan.p[whole.scan.q.argmax()])
     assert "not finished" in repr(partial)
-    monkeypatch.setattr(checkpoints, "INTERVAL", 0)
     roosig.scan(model, output=tmp_path / "scan.root", **options)
     assert roosig.load_result(tmp_path / "scan.root").to_dict() == whole.to_dict()
     assert [path.name for path in tmp_path.iterdir()] == ["scan.root"]
