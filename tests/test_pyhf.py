@@ -55,7 +55,7 @@ def test_each_point_of_a_random_patchset_has_pyhfs_q(seed, tmp_path):
 
 
 def test_a_sample_is_clipped_only_under_a_histosys():
-    wide = modifier("histosys", "wide", {"lo_data": [6.0, 3.0], "hi_data": [-2.0, 3.0]})
+    wide = modifier("histosys", "wide", {"lo_data": [6.0, 1.0], "hi_data": [-2.0, 5.0]})
     spec = counting(observed=(35, 85))
     spec["channels"][0]["samples"].append(sample("rare", [2, 3], wide))
     spec["channels"][0]["samples"][1]["data"] = [0, 8]
@@ -86,6 +86,16 @@ def test_the_choice_of_measurement():
     assert first.q_obs == pytest.approx(p.pyhf_q(spec), abs=0.002)
     assert "Chose the first measurement, first" in first.notes[0]
     assert q_of(spec, measurement="stat only") == pytest.approx(p.pyhf_q(counting()), abs=0.002)
+
+
+@pytest.mark.parametrize("observations", [{}, {"observations": [{"name": "CR", "data": [1]}]}])
+def test_a_blind_workspace_gives_only_prefit_results(observations):
+    model = roosig.load_model({key: own for key, own in counting().items() if key != "observations"} | observations)
+    asimov = 2 * (60 * np.log(60 / 50) - 10 + 38 * np.log(38 / 30) - 8)
+    result = roosig.expected_significance(model, signal="mu=1", prefit=True, method="asymptotic")
+    assert result.z == pytest.approx(np.sqrt(asimov), rel=1e-3)
+    with pytest.raises(roosig.InputError, match="no observations for SR"):
+        roosig.local_significance(model)
 
 
 def two_counts():
@@ -171,7 +181,6 @@ SAMPLE, SETTING = "/channels/0/samples/0", "/measurements/0/config/parameters/0"
         (f"{SAMPLE}/modifiers/0", modifier("normsys", "x", {"lo": 0, "hi": 2}), "normsys x .* must be positive"),
         (f"{SAMPLE}/modifiers/0", modifier("shapefactor", "mu"), "cannot share a parameter"),
         (f"{SAMPLE}/name", "signal", "two samples named 'signal'"),
-        ("/observations/0/name", "CR", "channel SR .* has no observations"),
         ("/measurements/0/config/poi", "r", "no sample .* has the POI 'r'"),
         (SETTING, {"name": "mu", "bounds": [[5, 1]]}, "the lower one first"),
         (SETTING, {"name": "mu", "sigmas": [1]}, "mu .* takes no sigmas"),

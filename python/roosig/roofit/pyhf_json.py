@@ -82,6 +82,9 @@ class Validator:
         return {key: self._thinned(value) for key, value in node.items()} if isinstance(node, dict) else node
 
     def check(self, spec: Any, label: str) -> None:
+        if isinstance(spec, dict) and spec.get("observations", []) == []:
+            # The schema demands observations, which a blind analysis has yet to make.
+            spec = spec | {"observations": [{"name": "", "data": [0]}]}
         if (form := self._form(spec)) not in self._passed and _fault(self._thinned(spec), "workspace.json"):
             raise InputError(f"{label} is not a valid pyhf workspace: {_fault(spec, 'workspace.json')}.")
         self._passed.add(form)

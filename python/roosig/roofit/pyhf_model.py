@@ -67,13 +67,17 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class PyhfModel:
-    """One measurement of one workspace. ``label`` is what messages call it."""
+    """One measurement of one workspace. ``label`` is what messages call it. A blind channel has no observations."""
 
     label: str
     channels: dict[str, list[Sample]]
     observations: dict[str, Array]
     settings: dict[Component, Setting]
     poi: str
+
+    @property
+    def bins(self) -> dict[str, int]:
+        return {channel: len(samples[0].nominal) for channel, samples in self.channels.items()}
 
 
 def components(name: str, kind: str, channel: str, bins: int) -> list[Component]:
@@ -195,14 +199,16 @@ def _measurement(spec: Spec, name: str | None, where: str) -> Spec:
 
 def read_model(spec: Spec, measurement: str | None, label: str, known: dict[int, tuple[Spec, Sample]]) -> PyhfModel:
     """Read a valid workspace. ``known`` keeps the samples that it may share with others, by the id of their JSON."""
-    config, observed = _measurement(spec, measurement, label), _named(spec["observations"], "observations", label)
+    config, observed = (
+        _measurement(spec, measurement, label),
+        _named(spec.get("observations", []), "observations", label),
+    )
     channels, observations, kinds = dict[str, list[Sample]](), dict[str, Array](), dict[str, str]()
     users: dict[str, dict[str, list[Sample]]] = {}
     for channel, entry in _named(spec["channels"], "channels", label).items():
         where, bins = f"channel {channel} of {label}", len(entry["samples"][0]["data"])
-        if channel not in observed:
-            raise InputError(f"{where} has no observations.")
-        observations[channel] = _numbers(observed[channel]["data"], bins, f"the observation of {where}")
+        if channel in observed:
+            observations[channel] = _numbers(observed[channel]["data"], bins, f"the observation of {where}")
         channels[channel] = []
         for name, own in _named(entry["samples"], "samples", where).items():
             if id(own) not in known or len(own["data"]) != bins:
@@ -237,6 +243,8 @@ def check_shared(models: list[PyhfModel]) -> None:
         where = f"{first.label} and {model.label}"
         if model.poi != first.poi:
             raise InputError(f"{where} have different POIs.")
+        if first.bins != model.bins:
+            raise InputError(f"{where} differ in their channels or bins, which all signal points must share.")
         for channel in first.observations.keys() | model.observations.keys():
             if not np.array_equal(first.observations.get(channel, []), model.observations.get(channel, [])):
                 raise InputError(

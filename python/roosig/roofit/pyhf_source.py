@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from roosig.basics.errors import InputError, listing
+from roosig.roofit.choices import NoData, Options
 from roosig.roofit.files import FileContent
 from roosig.roofit.pyhf_json import Patched, Spec, Validator, is_pyhf, patched
 from roosig.roofit.pyhf_model import PyhfModel, Sample, check_shared, read_model
@@ -25,13 +26,17 @@ class PyhfSource:
         check_shared(models := [model for source in sources for model in source.models])
         return cls(label, models, tuple(dict.fromkeys(note for source in sources for note in source.notes)))
 
-    def check_poi(self) -> None:
-        """Refuse a model that lacks its measurement's POI, since another parameter could be taken for it."""
-        poi = self.models[0].poi
-        if not any(part.name == poi for model in self.models for part in model.settings):
+    def check(self, options: Options) -> None:
+        """Refuse a model without its measurement's POI, lest another parameter be taken for it, or without data."""
+        first = self.models[0]
+        if not options.poi and not any(part.name == first.poi for model in self.models for part in model.settings):
             raise InputError(
-                f"no sample of {self.label} has the POI {poi!r}. Add a signal with --patchset, or choose with --poi."
+                f"no sample of {self.label} has the POI {first.poi!r}. "
+                "Add a signal with --patchset, or choose with --poi."
             )
+        blind = [channel for channel in first.channels if channel not in first.observations]
+        if blind and not (options.stand_in or options.data_file):
+            raise NoData(f"{self.label} has no observations for {listing(blind)}. Add them, or use --prefit.")
 
 
 class PyhfReader:

@@ -150,7 +150,11 @@ class _Builder:
         return self.nodes.make(root().RooProdPdf, f"model_{channel}", [total, *constraints])
 
     def workspace(self) -> Any:
-        observations, nodes = self.models[0].observations, self.nodes
+        first, nodes = self.models[0], self.nodes
+        # Only --prefit, which reads no counts, takes a model that has a blind channel.
+        observations = {
+            channel: first.observations.get(channel, np.zeros(bins)) for channel, bins in first.bins.items()
+        }
         observables = [nodes.axis(f"obs_x_{channel}", len(counts)) for channel, counts in observations.items()]
         category = nodes.make(root().RooCategory, "channelCat")
         # RooFit keeps the semicolon for its own use.

@@ -72,8 +72,8 @@ class Model:
 
     def structure(self, key: Key = ()) -> Structure:
         if key not in self._structures:
-            if isinstance(source := self.content(key), PyhfSource) and not self.options.poi:
-                source.check_poi()
+            if isinstance(source := self.content(key), PyhfSource):
+                source.check(self.options)
             with quiet():
                 workspace, label = self.workspace(key)
                 structure = read_structure(workspace, self.options, label)
