@@ -24,7 +24,7 @@ from roosig.stats.knots import ORDER
 # point's parameters times nodes would add up to more than the second number. They bound the memory of a block.
 TABLE_POINTS, TABLE_ELEMENTS = 48, 5e5
 # The error that each limit may have, in units of the precision: the observed one, and from -2 to +2 sigma.
-ALLOWED_ERRORS = np.array([1, 1.7, 1.15, 1, 1.15, 1.7])
+ALLOWED_ERRORS = np.array([1, 2.2, 1.4, 1, 1.4, 2.2])
 # A run aims at this share of those, since it judges by a rough estimate.
 HEADROOM = 0.95
 # A limit takes at least this number of toys over the square of its precision. After so many times the toys so far,

@@ -7,9 +7,9 @@ arXiv:2303.11290). As in `roosig.stats.estimate`, a toy counts at its quick stat
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-import scipy
 
 from roosig.basics.arrays import Array
 from roosig.stats.cls import BAND_SIGMAS, LEAST_LOG
@@ -17,7 +17,8 @@ from roosig.stats.estimate import tail_start
 from roosig.stats.knots import Knots
 from roosig.stats.toys import TIE, ToyTable
 
-LEVELS = scipy.special.ndtr(BAND_SIGMAS)
+# The share of the background that reaches the threshold of each expected curve.
+LEVELS = np.array([NormalDist().cdf(sigmas) for sigmas in BAND_SIGMAS])
 # No interpolated weight is taken above the exponential of this, which is far beyond any that a mixture gives.
 LARGEST_LOG_WEIGHT = 50.0
 
