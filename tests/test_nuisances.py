@@ -165,7 +165,7 @@ def test_a_run_notices_heavy_weights_and_mends_its_mixture(monkeypatch, tmp_path
     model, options = roosig.load_model(scaled(0.012)), {"z_local": 4.5, "precision": 0.05, "jobs": 1}
     covered = roosig.local_significance(model, seed=0, **options)
     monkeypatch.setattr(for_ratio, "with_shifted_tails", lambda asimov, shifts, top, z: top)
-    monkeypatch.setattr(for_ratio.RatioProposal, "_learned", lambda self, components: components)
+    monkeypatch.setattr(for_ratio.RatioProposal, "_learned", lambda self, mixture, tail: (mixture, tail))
     result = roosig.local_significance(model, seed=1, output=tmp_path / "result.root", **options)
     assert result.toys.component.max() >= result.settings["components"]
     assert result.largest_weight_share < 0.035

@@ -10,8 +10,8 @@ from roosig.basics.errors import InputError
 from roosig.running.settings import Run
 from roosig.running.throwing import Thrower
 from roosig.sampling.blocks import Block
-from roosig.sampling.learning import log_largest_weight
 from roosig.sampling.sampler import Sampler
+from roosig.sampling.tail import log_largest_weight
 from roosig.stats.estimate import Tally, tail_start
 from roosig.stats.toys import Toys
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from roosig.basics.arrays import Array
 from roosig.likelihood.batch import Batch
 from roosig.sampling.blocks import Block, Stream, stream
 from roosig.sampling.components import Components
-from roosig.sampling.learning import Tail
+from roosig.sampling.learning import lessons, taught
 from roosig.sampling.mixture import Mixture
 from roosig.sampling.pilot import Pilot
 from roosig.sampling.proposal import (
@@ -22,18 +23,32 @@ from roosig.sampling.proposal import (
     with_defences,
 )
 from roosig.sampling.sampler import Sampler
+from roosig.sampling.tail import Round, Tail
 from roosig.sampling.thinning import Thinning
 from roosig.sampling.tilts import with_bounded_tails, with_folded_tails, with_shifted_tails
 from roosig.search.asimov import Asimov
 from roosig.search.exact import RatioFits
 from roosig.search.quick import QuickStatistic
+from roosig.search.rough import rough_fits
 from roosig.search.scan import ScanFit
 from roosig.search.shifts import Shifts
 from roosig.search.uncapped import both_sides
 
 # These change only the time that a run takes.
 # A mixture that misses part of the tail learns in at most so many rounds, each of at least so many toys.
-MOST_ROUNDS, ROUND_TOYS = 5, 256
+MOST_ROUNDS, ROUND_TOYS = 8, 256
+# A round has so many toys if rough fits will do, and the second number of them are fitted exactly.
+ROUGH_ROUND_TOYS, VERIFIED_TOYS = 512, 24
+# Weights in the tail up to this quantile are usual.
+USUAL_WEIGHT = 0.85
+# The first mixture gives way to one whose variance is this many times lower.
+WORTHWHILE_GAIN = 1.25
+# Learning ends after so many toys for each unit of the variance, which is a quarter of a run to 5%.
+TOYS_FOR_VARIANCE = 100
+# The share of a round's toys that explores about the toys which were served worst.
+EXPLORING_SHARE = 0.4
+# What the mixture of the last round keeps in that of the next, so that no part of the tail is forgotten.
+EARLIER_SHARE = 0.3
 # The share of the later toys that goes to a gap which shows only during the run.
 GAP_SHARE = 0.2
 # The pilot's shares for all levels and for the top one.
@@ -91,12 +106,16 @@ class RatioProposal:
     def quick(self) -> QuickStatistic:
         return self.pilot.search.quick
 
+    @cached_property
+    def _thinning(self) -> Thinning:
+        return self.pilot.thinning(self.q)
+
     def sampler(self, components: Components) -> Sampler:
         """A sampler that draws from these components, and fits as the pilot has found necessary."""
         search = self.pilot.search
         uncapped = both_sides(search, self.shifts)
         # The quick statistic knows no deficits.
-        thinning = Thinning() if uncapped and not self.q else self.pilot.thinning(self.q)
+        thinning = Thinning() if uncapped and not self.q else self._thinning
         return Sampler(search, self.pilot.explorer.of(components), self.seed, thinning, uncapped=uncapped)
 
     def plain(self) -> Sampler:
@@ -104,7 +123,7 @@ class RatioProposal:
         sampler = self.sampler(Components.at(self.asimov.likelihood, self.asimov.nulls.ensemble[None]))
         # The tail of plain toys is so small that all of it can be fitted.
         batch = sampler.mixture.draw(len(self.pilot.batch), stream(self.seed, Stream.PLAIN_PILOT))[0]
-        z_quick = self.quick.quick_z(batch, self.quick.rank(batch.weights), sampler.thinning.from_events)
+        z_quick = sampler.thinning.quick_z(sampler.search, batch, self.quick.rank(batch.weights))
         above = float(np.quantile(z_quick, FITTED_QUANTILE))
         return replace(sampler, thinning=replace(sampler.thinning, above=above))
 
@@ -120,25 +139,54 @@ class RatioProposal:
                 notes.append(f"Added {len(missing)} components for parts of the tail that your mixture points miss.")
                 top += missing
         components = with_defences(self.asimov, self.quick, top, math.sqrt(self.q))
-        return self.sampler(self._learned(components) if len(components) > 1 else components), notes
+        if len(components) == 1:
+            return self.sampler(components), notes
+        tail = Tail(self.q, [Round(self.pilot.explorer, self.pilot.batch, self.pilot.best)])
+        mixture, tail = self._learned(self.pilot.explorer.of(components), tail)
+        sampler, own = self.sampler(mixture.components), tail.log_weights_by(mixture)[tail.inside]
+        heavy = float(np.quantile(own, USUAL_WEIGHT)) if len(own) else np.inf
+        return replace(sampler, thinning=replace(sampler.thinning, heavy=heavy)), notes
 
     def _fitted(self, batch: Batch, rows: Array) -> RatioFits:
         found = self.pilot.search.run(batch, rows, self.quick.rank(batch.weights[rows]))
         return replace(found.winners(found.dataset), dataset=rows)
 
-    def _learned(self, components: Components) -> Components:
-        """Teach the mixture until fresh toys show no gap in it."""
-        pilot, mixture = self.pilot, self.pilot.explorer.of(components)
-        tail, defences = Tail.of(self.q, pilot.batch, pilot.best, pilot.log_weight), mixture.components
-        for lesson in range(MOST_ROUNDS):
-            # With several minima the tail has small parts that a pilot overlooks, so such a model takes one round more.
-            if not tail.is_covered_by(mixture):
-                mixture = tail.taught(self.asimov, mixture, defences)
-            elif lesson or not pilot.search.has_further_starts:
-                return self._widened(mixture, tail, GAP_SHARE if lesson else 0).components
-            batch = mixture.draw(max(len(pilot.batch), ROUND_TOYS), stream(self.seed, Stream.LEARNING, lesson))[0]
-            tail = Tail.of(self.q, batch, self._fitted(batch, np.arange(len(batch))), mixture.log_weights(batch))
-        return mixture.components
+    def _round(self, mixture: Mixture, index: int) -> Round:
+        steps = self._thinning.rough_steps
+        count = ROUGH_ROUND_TOYS if steps else max(len(self.pilot.batch), ROUND_TOYS)
+        batch = mixture.draw(count, stream(self.seed, Stream.LEARNING, index))[0]
+        if not steps:
+            return Round(mixture, batch, self._fitted(batch, np.arange(count)))
+        fits = rough_fits(self.pilot.search, batch, self.quick.rank(batch.weights), steps)
+        # The heaviest toys teach most, and are the likeliest to owe their place in the tail to a rough fit.
+        inside = np.flatnonzero(fits.q >= self.q)
+        if len(rows := inside[np.argsort(-mixture.log_weights(batch)[inside], kind="stable")[:VERIFIED_TOYS]]):
+            fits[rows] = self._fitted(batch, rows)
+        return Round(mixture, batch, fits)
+
+    def _learned(self, first: Mixture, tail: Tail) -> tuple[Mixture, Tail]:
+        """Teach a mixture until fresh toys show no gap in it, and nothing more to gain. Return those toys too."""
+        mixture, own = first, tail.log_weights_by(first)
+        # With several minima the tail has small parts that a pilot overlooks, so such a model always takes a round.
+        if not self.pilot.search.has_further_starts and (not tail.inside.any() or tail.is_covered(own)):
+            return first, tail
+        for index in range(MOST_ROUNDS):
+            if not len(tail.fits):
+                break
+            better, held_out = taught(self.asimov, tail, first, own)
+            variance = tail.variance(own) if tail.inside.any() else np.inf
+            is_poor = np.isinf(variance) or tail.has_gap(own) or variance > WORTHWHILE_GAIN * tail.variance(held_out)
+            if mixture is not first:
+                mixture = first.of(
+                    mixture.components.scaled(EARLIER_SHARE) + better.components.scaled(1 - EARLIER_SHARE)
+                )
+            elif is_poor:
+                mixture = better
+            if index and not is_poor and (tail.is_covered(own) or tail.thrown > TOYS_FOR_VARIANCE * variance):
+                break
+            tail = Tail(self.q, [*tail.rounds, self._round(self._widened(mixture, tail, EXPLORING_SHARE), index)])
+            own = tail.log_weights_by(mixture)
+        return self._widened(mixture, tail, GAP_SHARE) if mixture is first else mixture, tail
 
     def mended(self, sampler: Sampler, block: Block, rows: Array, earlier: int) -> Sampler:
         """The sampler with components for some toys of a block, whose weights have shown a gap.
@@ -146,11 +194,11 @@ class RatioProposal:
         Each mend takes less than the ``earlier`` ones, or the mixture that served the rest of the tail would dwindle.
         """
         batch = sampler.draw(block)[0]
-        tail = Tail.of(self.q, batch, self._fitted(batch, rows), sampler.mixture.log_weights(batch))
+        tail = Tail(self.q, [Round(sampler.mixture, batch, self._fitted(batch, rows))])
         return replace(sampler, mixture=self._widened(sampler.mixture, tail, GAP_SHARE / (1 + earlier * GAP_SHARE)))
 
     def _widened(self, mixture: Mixture, tail: Tail, share: float) -> Mixture:
         """The mixture with a share for the toys that it serves worst."""
-        if not share or not len(tail.fits) or not len(added := tail.lessons(self.asimov, mixture)):
+        if not len(tail.fits) or not len(added := lessons(self.asimov, tail, tail.log_weights_by(mixture))[0]):
             return mixture
         return mixture.of(mixture.components.scaled(1 - share) + added.scaled(share))

@@ -10,7 +10,7 @@ from roosig.likelihood.likelihood import Likelihood
 from roosig.sampling.blocks import Stream, stream
 from roosig.sampling.components import Components
 from roosig.sampling.generation import draw_checked
-from roosig.sampling.learning import KEPT_SHARE, best_shares
+from roosig.sampling.learning import best_shares
 from roosig.sampling.mixture import Mixture
 from roosig.sampling.proposal import Points, components_at, every_level, mixture_points
 from roosig.sampling.sampler import Sampler
@@ -31,6 +31,8 @@ SIGNAL_SHARE, TILT_SHARE = 0.3, 0.7
 MAX_SCATTER = 1.0
 # Signals up to each of these significances are tried in turn, until some make the statistic as large as observed.
 TOP_LEVELS, MAX_LEVELS = (5.0, 10.0, 30.0), 20
+# What the pilot's own shares keep. It bounds the loss where its few toys mislead.
+KEPT_SHARE = 0.35
 
 
 def signal_levels(top: float) -> Array:
@@ -127,6 +129,6 @@ def sampler_for_statistic(
         explorer, _, densities = pilot(likelihood, both)
     components = explorer.components
     if len(densities):
-        shares = best_shares(components, densities, -log_sum_exp(densities))
+        shares = best_shares(components.shares, densities, -log_sum_exp(densities))
         components = replace(components, shares=(1 - KEPT_SHARE) * shares + KEPT_SHARE * components.shares)
     return Sampler(search, Mixture(likelihood, ensemble, components, explorer.effort), seed, statistic=statistic)

@@ -8,7 +8,7 @@ import numpy as np
 from roosig.basics.arrays import Array
 from roosig.fitting.nominal import Nominal
 from roosig.likelihood.batch import Batch
-from roosig.sampling.blocks import toy_cost
+from roosig.sampling.blocks import EVENT_COST, FIRST_BLOCK, toy_cost
 from roosig.sampling.generation import draw_checked
 from roosig.sampling.mixture import Mixture
 from roosig.sampling.proposal import TINY_Z
@@ -16,6 +16,7 @@ from roosig.sampling.thinning import Thinning
 from roosig.search.exact import RatioFits, Search
 from roosig.search.minima_check import agrees_with_minuit, fit_cost, with_needed_restarts
 from roosig.search.quick import OVERSHADOWED, Ranking
+from roosig.search.rough import has_rough_fits
 
 # These change only the time. One function in RooFit's graph takes as long as so many nodes of a density, and further
 # starts add so many fits to a toy.
@@ -43,16 +44,21 @@ MINUIT_TOYS, DEAR_FIT = 3, 3e7
 # These choose which toys are fitted exactly. The estimate is unbiased for any choice, so they cost only time.
 # The quick Z is calibrated by a stretch within these limits.
 LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
-# If more than this share of toys needs a fit, the quick Z is taken from the events; above the second, all are fitted.
-FLOOR_FOR_EVENTS, LARGEST_FLOOR = 0.2, 0.4
-# The band about the threshold is at least this share of the quick Z's worst error near it, and is widened by this.
-WORST_ERROR_SHARE, LEAST_BAND = 0.4, 0.003
-# Where drawing a toy's events costs nearly as much as its fit, a band this many times wider pays for itself.
-EVENT_BAND = 1.7
+# If the quick Z puts more than this share of the tail on the wrong side, a dearer one is tried. Above the second
+# share, all toys are fitted.
+MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
+# The numbers of steps that a rough fit may take. Three give Z to about 0.1 in published likelihoods.
+ROUGH_STEPS = (3, 5)
+# An exact fit takes about so many steps, and the second number more for each fold or restart.
+EXACT_STEPS, FURTHER_STEPS = 6, 1
+# Drawing and weighing a toy takes so many evaluations for each node. So many products in a matrix take as long as one.
+DRAWING_EVALUATIONS, PRODUCTS_FOR_EACH_EVALUATION = 4, 200
+# The overheads of a toy keep it from costing less than this share of its fit.
+CHEAPEST_TOY = 0.03
 # So few counts take few values, which repeat; an error at one of them would be rare to see and costly.
 FEW_COUNTS = 4
-# The first toys of a run are all fitted: about this work, for toys within these limits.
-FIRST_WORK, FEWEST_FIRST, MOST_FIRST = 1e7, 256, 4096
+# The first toys of a run are all fitted, for the p(q) curve: about this work, and at most so many.
+FIRST_WORK, MOST_FIRST = 1e7, 4096
 # The work of a toy is at least this for each node of an unbinned term.
 EVENT_NODE_COST = 20
 
@@ -77,10 +83,16 @@ def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(values**2)))
 
 
+def _slips(z: float, scatter: float) -> float:
+    """p falls as exp(-z² / 2), so an error δ puts a share of about z δ / 2 of the tail on the wrong side."""
+    return max(z, 1) * scatter / 2
+
+
 def _extra_work(search: Search) -> float:
     """How many times dearer a toy's fits are than the size of its model says, by further starts or many formulas."""
     terms = search.fitter.likelihood.terms
-    graph = sum(term.evaluator.functions * NODES_FOR_EACH_FUNCTION for term in terms if term.spec.channel)
+    functions = [term.evaluator.functions for term in terms if term.spec.channel and not term.family]
+    graph = NODES_FOR_EACH_FUNCTION * sum(functions)
     starts = 1 + WORK_OF_FURTHER_STARTS * (bool(search.fitter.folds) + bool(len(search.quick.shifts)))
     return starts * max(graph / sum(term.size for term in terms), 1)
 
@@ -164,35 +176,40 @@ class Pilot:
         """The exact significance of each toy that was fitted."""
         return np.asarray(np.sqrt(self.best.q))
 
-    def _quick_z(self, from_events: bool) -> Array:
-        return np.asarray(self.search.quick.quick_z(self.batch, self.ranking, from_events)[self.best.dataset])
-
     def thinning(self, q: float) -> Thinning:
         """Fit the toys that the quick statistic is likely to put on the wrong side, and a share of the rest."""
-        by_nodes = self._thinning(math.sqrt(q), False)
-        if by_nodes.floor > FLOOR_FOR_EVENTS and self.explorer.likelihood.inexact_terms:
-            return self._thinning(math.sqrt(q), True)
-        return by_nodes
+        likelihood, fitter, plain = self.explorer.likelihood, self.search.fitter, Thinning(math.sqrt(q))
+        is_discrete = likelihood.size <= FEW_COUNTS and all(term.is_counted for term in likelihood.terms)
+        if is_discrete or fitter.always_minuit:
+            return Thinning()
+        quick_cost = self._cost_of_quick()
+        thinning, cost, scatter = self._tuned(plain, quick_cost)
+        if _slips(plain.z, scatter) > MANY_SLIPS and likelihood.inexact_terms:
+            thinning = self._tuned(replace(plain, from_events=True), quick_cost)[0]
+        elif _slips(plain.z, scatter) > MANY_SLIPS and has_rough_fits(self.search):
+            exact_steps = EXACT_STEPS + FURTHER_STEPS * (len(fitter.folds) + len(fitter.restarts))
+            for steps in ROUGH_STEPS:
+                rough, own, _ = self._tuned(replace(plain, rough_steps=steps), quick_cost + steps / exact_steps)
+                thinning, cost = (rough, own) if own < cost else (thinning, cost)
+        work = max(self.cost, EVENT_NODE_COST * sum(term.size for _, term in likelihood.event_terms))
+        first = int(min(FIRST_WORK / work, MOST_FIRST)) if fitter.is_on_nodes else 0
+        return replace(thinning, first=first if first >= FIRST_BLOCK and not thinning.rough_steps else 0)
 
-    def _thinning(self, z: float, from_events: bool) -> Thinning:
-        """Model the exact Z as ``stretch * quick Z + error``, and size the thinning at the threshold z by the error."""
-        likelihood, z_quick = self.explorer.likelihood, self._quick_z(from_events)
+    def _cost_of_quick(self) -> float:
+        """That of a toy and its quick statistic, as a share of that of its exact fits."""
+        likelihood, events = self.explorer.likelihood, sum(len(values) for values in self.batch.values)
+        products = self.search.quick.signal.matrix.size / PRODUCTS_FOR_EACH_EVALUATION
+        work = EVENT_COST * events / len(self.batch) + DRAWING_EVALUATIONS * likelihood.size + products
+        return max(work / self.cost, CHEAPEST_TOY)
+
+    def _tuned(self, thinning: Thinning, quick_cost: float) -> tuple[Thinning, float, float]:
+        """Model the exact Z as ``stretch * quick Z + error``. Return a thinning for that, its cost, and the scatter."""
+        z_quick = thinning.quick_z(self.search, self.batch, self.ranking)[self.best.dataset]
         # The half of the toys that lie nearest to the threshold.
-        near = np.argsort(np.abs(self.z - z))[: max(len(self.z) // 2, 1)]
+        near = np.argsort(np.abs(self.z - thinning.z))[: max(len(self.z) // 2, 1)]
         ratios = (self.z[near] + TINY_Z) / (z_quick[near] + TINY_Z)
         stretch = float(np.clip(np.median(ratios), LEAST_STRETCH, MOST_STRETCH))
-        error = self.z - stretch * z_quick
-
-        # p falls as exp(-z² / 2), so an error δ puts a share of about z δ of the tail on the wrong side.
-        floor = max(z, 1) * _rms(error) / 2
-        is_discrete = likelihood.size <= FEW_COUNTS and all(term.is_counted for term in likelihood.terms)
-        if floor > LARGEST_FLOOR or is_discrete or self.search.fitter.always_minuit:
-            return Thinning()
-
-        band = max(_rms(error[near]), WORST_ERROR_SHARE * float(np.abs(error[near]).max())) + LEAST_BAND
-        band *= EVENT_BAND if any(term.spec.channel for _, term in likelihood.event_terms) else 1
-        first = FEWEST_FIRST
-        if self.search.fitter.is_on_nodes:
-            cost = max(self.cost, EVENT_NODE_COST * sum(term.size for _, term in likelihood.event_terms))
-            first = int(np.clip(FIRST_WORK / cost, FEWEST_FIRST, MOST_FIRST))
-        return Thinning(z, band, floor, stretch, first, from_events=from_events)
+        errors = (self.z - stretch * z_quick)[near]
+        if _slips(thinning.z, _rms(errors)) > TOO_MANY_SLIPS and not thinning.rough_steps:
+            return Thinning(), 1 + quick_cost, _rms(errors)
+        return *replace(thinning, stretch=stretch).tuned(stretch * z_quick, errors, quick_cost), _rms(errors)

@@ -136,7 +136,7 @@ def with_defences(asimov: Asimov, quick: QuickStatistic, top: Components, z: flo
         z: The local significance at which the tail starts.
     """
     null = Components.at(asimov.likelihood, asimov.nulls.ensemble[None])
-    rough_p = float(np.exp(log_tail(z))) * max(len(top) / COMPONENTS_FOR_EACH_TRIAL, 1)
+    rough_p = float(np.exp(log_tail(z))) * max(len(components_at(asimov, quick, -1)) / COMPONENTS_FOR_EACH_TRIAL, 1)
     if rough_p > PLAIN_P:
         return null
     null_share = max(NULL_SHARE, 2 * rough_p)

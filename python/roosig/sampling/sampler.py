@@ -9,6 +9,7 @@ from roosig.basics.arrays import Array, distinct_rows
 from roosig.basics.errors import Crash
 from roosig.likelihood.batch import Batch
 from roosig.sampling.blocks import Block, Stream, stream, toy_cost
+from roosig.sampling.crashes import narrowed
 from roosig.sampling.mixture import Mixture
 from roosig.sampling.thinning import Thinning
 from roosig.sampling.user_statistic import UserStatistic, evaluate
@@ -84,10 +85,10 @@ class Sampler:
             return
         quick = self.search.quick
         ranking = quick.rank(batch.weights)
-        z_quick = quick.quick_z(batch, ranking, self.thinning.from_events) * self.thinning.stretch
+        z_quick = self.thinning.quick_z(self.search, batch, ranking) * self.thinning.stretch
         toys.q[:] = toys.q_quick[:] = z_quick**2
         toys.grid_index[:] = quick.grid_index[ranking.z.argmax(axis=1)]
-        toys.fit_chance[:] = self.thinning.chance(z_quick, int(toys.index[0]))
+        toys.fit_chance[:] = self.thinning.chance(z_quick, toys.log_weight, int(toys.index[0]))
         rows = part[luck[part] < toys.fit_chance[part]]
         if not len(rows):
             return
@@ -107,19 +108,7 @@ class Sampler:
             weighed = Toys.blank(self.seed, block.start, block.size)
             weighed.log_weight[:] = self.mixture.largest_log_weight
             return _as_failed(weighed)
-
-        def narrow(part: range) -> list[Toys]:
-            if len(part) == 1:
-                return [_as_failed(weighed[part.start : part.stop])]
-            pieces = []
-            for half in (part[: len(part) // 2], part[len(part) // 2 :]):
-                try:
-                    pieces.append(call(replace(block, part=half)))
-                except Crash:
-                    pieces += narrow(half)
-            return pieces
-
-        return Toys.joined(narrow(range(block.size)))
+        return narrowed(block, call, _as_failed(weighed))
 
 
 def _as_failed(toys: Toys) -> Toys:

@@ -1,24 +1,42 @@
 """The second level of the estimator: which toys get an exact fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from roosig.basics.arrays import Array
+from roosig.likelihood.batch import Batch
+from roosig.search.exact import Search
+from roosig.search.quick import Ranking
+from roosig.search.rough import rough_fits
 
-# Every toy has at least this chance of an exact fit. Any chance above zero leaves p unbiased.
-MIN_CHANCE = 0.01
+# Any chance above zero leaves p unbiased, so these change only the time and the precision of the p(q) curve.
+# The choices for the chance of a fit far from the threshold, and for the band as multiples of the typical error.
+FLOORS, BANDS = np.geomspace(0.01, 1, 13), np.geomspace(0.3, 4, 16)
+# A rough fit fails badly for about one toy in a hundred, which a pilot can overlook. So it has at least this floor.
+ROUGH_FLOOR = 0.04
+# The narrowest band, in Z. It allows for ties and for the fits' own tolerance.
+LEAST_BAND = 0.003
+# A run meets larger errors than its pilot. So those are enlarged by the first factor, and the worst by the second.
+ERROR_HEADROOM, WORST_HEADROOM = 1.2, 2.0
+# The steps of the integral over the distance from the threshold, and of that over the toys.
+DISTANCES, QUANTILES = 100, 1000
 # It keeps a toy that lies on the threshold from dividing by zero.
 TINY_DISTANCE = 1e-12
+
+
+def _chance(distance: Array, band: Array | float, floor: Array | float) -> Array:
+    return np.asarray(np.clip((band / (np.abs(distance) + TINY_DISTANCE)) ** 2, floor, 1))
 
 
 @dataclass(frozen=True)
 class Thinning:
     """Which toys are fitted exactly, by their quick significance, which ``stretch`` calibrates.
 
-    The ``first`` toys all are, as are those ``above`` a level or within ``band`` of ``z``. A ``floor``
-    of the rest serves the p(q) curve, and sinks as the run grows. The quick significance is taken
-    ``from_events`` where nodes are too coarse for it.
+    The ``first`` toys all are, as are those ``above`` a level or within ``band`` of ``z``, and at least a ``floor`` of
+    the rest. The quick significance is taken ``from_events`` where nodes are too coarse for it. With ``rough_steps``,
+    that of a rough fit takes its place. A toy that is put in the tail with a ln w above ``heavy`` is suspect, since a
+    quick q that is too high gives just such toys. Its chance rises with the square of its weight.
     """
 
     z: float = 0.0
@@ -28,11 +46,49 @@ class Thinning:
     first: int = 0
     above: float = np.inf
     from_events: bool = False
+    rough_steps: int = 0
+    heavy: float = np.inf
 
-    def chance(self, z_quick: Array, start: int) -> Array:
+    def quick_z(self, search: Search, batch: Batch, ranking: Ranking) -> Array:
+        """The quick significance of each toy, before the stretch."""
+        if self.rough_steps:
+            return np.asarray(np.sqrt(rough_fits(search, batch, ranking, self.rough_steps).q))
+        return search.quick.quick_z(batch, ranking, self.from_events)
+
+    def chance(self, z_quick: Array, log_weight: Array, start: int) -> Array:
         """The chance of an exact fit for each toy of the block that begins at toy ``start``."""
         if start < self.first:
             return np.ones(len(z_quick))
-        floor = max(self.floor * min(self.first / max(start, 1), 1) ** 0.5, MIN_CHANCE)
-        near = np.minimum((self.band / (np.abs(z_quick - self.z) + TINY_DISTANCE)) ** 2, 1)
-        return np.where(z_quick > self.above, 1, np.maximum(near, floor))
+        excess = np.where(z_quick > self.z, np.maximum(log_weight - self.heavy, 0), 0)
+        chance = np.exp(np.minimum(np.log(_chance(z_quick - self.z, self.band, self.floor)) + 2 * excess, 0))
+        return np.where(z_quick > self.above, 1, chance)
+
+    def tuned(self, z_quick: Array, errors: Array, toy_cost: float) -> tuple["Thinning", float]:
+        """Choose the band and the floor that reach a precision soonest. Return the cost of that too.
+
+        Weights fall as exp(-z d) with the distance d from the threshold, so the variance comes from within 1 / 2z of
+        it. A toy whose quick Z is off by e lands on the wrong side if d < |e|, and then counts 1 / π times if it is
+        fitted, with the chance π(d). That multiplies the variance by
+
+            1 + 2 z ⟨ ∫_0^|e| [1 / π(d) - 1] dd ⟩.
+
+        Args:
+            z_quick: The quick significances of a sample of toys.
+            errors: Their exact significances less the quick ones, for those near the threshold.
+            toy_cost: That of a toy without its exact fit, where that fit costs 1.
+        """
+        z, sizes = max(self.z, 1), np.sort(np.abs(errors)) * ERROR_HEADROOM + LEAST_BAND
+        sizes[-1] *= WORST_HEADROOM
+        edges = np.linspace(0, 1, DISTANCES + 1) ** 2 * sizes[-1]
+        distances = (edges[1:] + edges[:-1]) / 2
+        slipping = np.diff(edges) * (1 - np.searchsorted(sizes, distances) / len(sizes))
+        # [band, floor, distance or toy]
+        bands = np.maximum(BANDS * sizes.mean(), LEAST_BAND)[:, None, None]
+        floors = np.maximum(FLOORS, ROUGH_FLOOR if self.rough_steps else 0)[:, None]
+        variance = 1 + 2 * z * (1 / _chance(distances, bands, floors) - 1) @ slipping
+        # Few toys of a pilot lie within a narrow band, so each is smeared over its neighbourhood.
+        smeared = (z_quick - self.z + np.linspace(-1, 1, DISTANCES)[:, None] / z).ravel()
+        spread = np.quantile(np.abs(smeared), np.linspace(0, 1, QUANTILES))
+        cost = variance * (toy_cost + _chance(spread, bands, floors).mean(axis=2))
+        band, floor = np.unravel_index(cost.argmin(), cost.shape)
+        return replace(self, band=float(bands[band, 0, 0]), floor=float(floors[floor, 0])), float(cost.min())

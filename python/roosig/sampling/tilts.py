@@ -49,7 +49,7 @@ SHORTFALL = 0.25
 RAREST = 0.03
 
 
-def _tilt(asimov: Asimov, exponent: Array) -> Rates:
+def tilted_rates(asimov: Asimov, exponent: Array) -> Rates:
     """The rates r_0 exp(exponent), as ``[component, node]``. A term that is not extended is normalised again."""
     likelihood = asimov.likelihood
     nodes = asimov.null_rates.nodes * np.exp(np.clip(exponent, -LARGEST_EXPONENT, LARGEST_EXPONENT))
@@ -65,7 +65,7 @@ def _exponents_reaching(asimov: Asimov, slopes: Array, needed: Array) -> Array:
     low, high = np.full((len(slopes), 1), LEAST_EXPONENT), np.full((len(slopes), 1), LARGEST_EXPONENT)
     for _ in range(BISECTIONS):
         middle = np.sqrt(low * high)
-        data = asimov.likelihood.expected(_tilt(asimov, middle * unit))
+        data = asimov.likelihood.expected(tilted_rates(asimov, middle * unit))
         short = (np.einsum("ik,ik->i", slopes, data) < needed)[:, None]
         low, high = np.where(short, middle, low), np.where(short, high, middle)
     return np.asarray(high * unit)
@@ -116,7 +116,7 @@ def with_exponents(asimov: Asimov, exponents: Array, start: Array) -> Components
         exponents: ``[component, node]``.
         start: ``[component, column]``: where the fits to the tilt start.
     """
-    likelihood, rates = asimov.likelihood, _tilt(asimov, exponents)
+    likelihood, rates = asimov.likelihood, tilted_rates(asimov, exponents)
     points = _generating_points(likelihood, rates, start, is_channel=True)
     auxiliary = _generating_points(likelihood, rates, start, is_channel=False)
     components = Components.at(likelihood, points, auxiliary)
@@ -132,17 +132,26 @@ def with_exponents(asimov: Asimov, exponents: Array, start: Array) -> Components
     return components.counting(likelihood, asimov.null_rates, rates.nodes)
 
 
-def between_fits(asimov: Asimov, best: Array, null: Array, q: float) -> Components:
-    """For each pair of points, the likeliest data whose likelihood ratio between the two reaches q.
+def exponents_between(asimov: Asimov, best: Array, null: Array, q: float) -> tuple[Array, Array]:
+    """For each pair of points, the tilt to the likeliest data whose likelihood ratio between the two reaches q.
 
     That ratio is linear in the data: q(n) = Σ_k n_k 2 ln [r_k(best) / r_k(null)] - 2 [T(best) - T(null)].
+
+    Returns:
+        The pairs that have such a tilt, and its exponents as ``[pair, node]``.
     """
     likelihood = asimov.likelihood
     at_best, at_null = likelihood.rates(best), likelihood.rates(null)
     slopes, cost = 2 * np.log(at_best.nodes / at_null.nodes), 2 * (at_best.totals - at_null.totals).sum(axis=1)
-    usable = np.isfinite(cost) & slopes.any(axis=1)
-    components = tilted(asimov, slopes[usable], q + cost[usable], best[usable])
-    return components[np.isfinite(likelihood.sampled_totals(components.rates))]
+    rows = np.flatnonzero(np.isfinite(cost) & slopes.any(axis=1))
+    return rows, _exponents_reaching(asimov, slopes[rows], q + cost[rows])
+
+
+def between_fits(asimov: Asimov, best: Array, null: Array, q: float) -> Components:
+    """Components with the tilts of `exponents_between`."""
+    rows, exponents = exponents_between(asimov, best, null, q)
+    components = with_exponents(asimov, exponents, best[rows])
+    return components[np.isfinite(asimov.likelihood.sampled_totals(components.rates))]
 
 
 def with_shifted_tails(asimov: Asimov, shifts: Shifts, top: Components, z: float) -> Components:

@@ -89,6 +89,13 @@ def agrees_with_minuit(search: Search, batch: Batch, datasets: Array, found: Rat
     return True
 
 
+def _gains(likelihood: Likelihood, weights: Array, points: Array, restarts: Array, moving: Array) -> Array:
+    """By how much a restart lowers the NLL of each fit that has ended at these points."""
+    nll, starts = likelihood.nll(weights, points), restarted(points, restarts, moving)
+    fits = newton(likelihood, weights, starts, moving, likelihood.parameters.scale)
+    return np.asarray(np.nan_to_num(nll - fits.nll, neginf=0, posinf=0).clip(0) * fits.converged)
+
+
 def with_needed_restarts(fitter: Fitter, nominal: Nominal, batch: Batch, datasets: Array, found: RatioFits) -> Fitter:
     """Repeat some fits from starts that the search never uses. Keep those starts that reach a lower minimum.
 
@@ -101,7 +108,7 @@ def with_needed_restarts(fitter: Fitter, nominal: Nominal, batch: Batch, dataset
         return fitter
     count = int(np.clip(RESTART_BUDGET / fit_cost(likelihood), FEWEST_RESTARTS, MOST_RESTARTS))
     rng = np.random.default_rng(0)
-    found = found[np.resize(np.argsort(-found.q, kind="stable"), count)]
+    every, found = found, found[np.resize(np.argsort(-found.q, kind="stable"), count)]
     weights, gains, restarts = batch.weights[datasets[found.dataset]], [], []
     for points, moving in ((found.null, parameters.nuisances), (found.best, parameters.free)):
         pulls = rng.normal(0, RESTART_SCATTER, (count, len(columns)))
@@ -109,9 +116,15 @@ def with_needed_restarts(fitter: Fitter, nominal: Nominal, batch: Batch, dataset
         values, restart = nominal.point[columns] + pulls * nominal.widths, np.full(points.shape, np.nan)
         restart[:, columns] = np.clip(values, parameters.lower[columns], parameters.upper[columns])
         restarts.append(restart)
-        fits = newton(likelihood, weights, restarted(points, restart, moving), moving, parameters.scale)
-        gains.append(np.nan_to_num(likelihood.nll(weights, points) - fits.nll, neginf=0, posinf=0) * fits.converged)
+        gains.append(_gains(likelihood, weights, points, restart, moving))
     gain = np.concatenate(gains)
     if gain.max() <= TOLERANCE:
         return fitter
-    return replace(fitter, restarts=(*fitter.restarts, np.concatenate(restarts)[gain.argmax()]))
+    kept = np.concatenate(restarts)[gain.argmax()]
+    if likelihood.is_tabulated and len(datasets) > 1:
+        # Among a hundred parameters, a start that helps one toy seldom helps another. p changes by the mean gain.
+        weights = batch.weights[datasets[every.dataset]]
+        sides = ((every.null, parameters.nuisances), (every.best, parameters.free))
+        if max(_gains(likelihood, weights, points, kept, moving).mean() for points, moving in sides) <= TOLERANCE:
+            return fitter
+    return replace(fitter, restarts=(*fitter.restarts, kept))

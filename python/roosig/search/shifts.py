@@ -24,6 +24,8 @@ REACH = 5.0
 MOST_STARTS = 1000
 # A parameter that changes the signal by less than this share in one standard deviation is left out. It only saves time.
 NEGLIGIBLE = 1e-3
+# A parameter only scales bins if it turns the ratio of signal to background by less than this share of the signal.
+COMMON_SCALE = 0.2
 # A parameter leads a direction if its contribution is this share of the largest.
 LEADING_SHARE = 0.2
 # The starts on each side along a parameter whose effect folds back.
@@ -126,8 +128,12 @@ def _turning(asimov: Asimov, signal: Array) -> Array:
     slopes = Derivatives(likelihood, parameters.background).jacobian(points, rates)[0] * variance[:, None]
     weight = np.where(variance.max(axis=0) > 0, variance.max(axis=0) ** -0.5, 0)
     excess, changes = (expected[0] - expected[1]) * weight, (slopes[0] - slopes[1]) * weight
+    # What scales the signal and the background alike, as a bin's MC statistics do, leaves their ratio as it is.
+    relative = changes - excess * np.nan_to_num(slopes[1] / variance[1])
     length = np.linalg.norm(excess)
-    return np.asarray(np.nan_to_num((changes - np.outer(changes @ excess, excess) / length**2) / length))
+    turns = [np.nan_to_num((own - np.outer(own @ excess, excess) / length**2) / length) for own in (changes, relative)]
+    sizes = np.linalg.norm(turns, axis=2, keepdims=True)
+    return np.asarray(np.where(sizes[1] < COMMON_SCALE * sizes[0], turns[1], turns[0]))
 
 
 def find_shifts(asimov: Asimov, signals: Array) -> Shifts:

@@ -35,6 +35,9 @@ MISSED_SHARE = 0.5
 STRONGER, PROBE_SCATTER = 0.6, 2.5
 # Each fold that has anchors of its own multiplies their number. Fits look along every fold in any case.
 MOST_ANCHORED_FOLDS = 2
+# Beyond so many branches x parameters x nodes, anchors take gigabytes. Folds then have none, and nor do shifts with one
+# start on each side, which turn the signal by under 0.23 rad for each σ. A lower limit could miss rare minima.
+LARGEST_ANCHORED = 2e7
 # A signal that cannot reach this significance is rounding.
 NO_EFFECT = 1e-6
 
@@ -50,9 +53,14 @@ class Survey:
 
 def with_fold_starts(shifts: Shifts, fitter: Fitter, null: Array) -> Shifts:
     """The shifts, with starts along each fold if those are few. These make the quick statistic better."""
+    parameters = fitter.likelihood.parameters
+    most_starts = LARGEST_ANCHORED / (len(parameters.points) * len(parameters.free) * fitter.likelihood.size)
+    while len(large := shifts.large) and large.counts[-1] == 1 and len(large.lattice) > most_starts:
+        shifts = large[:-1]
+    folded = shifts
     for column, fold in fitter.folds.items() if len(fitter.folds) <= MOST_ANCHORED_FOLDS else ():
-        shifts = shifts.large.with_parameter(column, np.abs(fold.values - null[column]).max())
-    return shifts
+        folded = folded.large.with_parameter(column, np.abs(fold.values - null[column]).max())
+    return folded if len(folded.large.lattice) <= most_starts else shifts
 
 
 def anchor(likelihood: Likelihood, ensemble: Array, levels: Array, shifts: Shifts) -> tuple[Asimov, QuickStatistic]:

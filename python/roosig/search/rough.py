@@ -1,0 +1,48 @@
+"""A rough q from a few plain Newton steps, for models in which one step from an anchor is too poor a guide."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from roosig.basics.arrays import Array
+from roosig.fitting.fitter import Fitter
+from roosig.fitting.newton import Fits, newton
+from roosig.likelihood.batch import Batch
+from roosig.search.exact import RatioFits, Search
+from roosig.search.quick import Ranking
+
+# The share of the exact search's margin within which branches are tried. Exact fits correct any miss.
+MARGIN_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class _RoughFitter(Fitter):
+    """It takes a few steps on the nodes, from one start and with no retry."""
+
+    steps: int = 1
+
+    def _continuous(
+        self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
+    ) -> Fits:
+        likelihood, weights = self.likelihood, batch.weights[datasets]
+        if spare is not None:
+            start = np.where((likelihood.nll(weights, start) < likelihood.nll(weights, spare))[:, None], start, spare)
+        for _ in range(self.steps):
+            fits = newton(likelihood, weights, start, moving, scale, to_beat=-np.inf)
+            start = fits.points
+        return replace(fits, converged=np.isfinite(fits.nll))
+
+
+def has_rough_fits(search: Search) -> bool:
+    """Whether an exact fit costs several times a rough one."""
+    fitter, likelihood = search.fitter, search.fitter.likelihood
+    return not likelihood.event_terms and bool(fitter.folds or fitter.restarts or likelihood.is_tabulated)
+
+
+def rough_fits(search: Search, batch: Batch, ranking: Ranking, steps: int) -> RatioFits:
+    """The best rough fit of each dataset of a batch, whose quick significances are in ``ranking``."""
+    fitter = _RoughFitter(search.fitter.likelihood, steps=steps)
+    found = replace(search, fitter=fitter, margin=MARGIN_SHARE * search.margin).run(
+        batch, np.arange(len(batch)), ranking
+    )
+    return found.winners(found.dataset)
