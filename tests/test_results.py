@@ -82,6 +82,21 @@ def test_a_file_of_format_2_opens_whole():
     assert (merged.p_value, merged.p_local) == pytest.approx((loaded.p_value, loaded.p_local), rel=1e-9, abs=0)
 
 
+@pytest.mark.parametrize("name", ["toys", "scan", "expected"])
+def test_a_file_of_format_3_opens_whole(name):
+    loaded = roosig.load_result(FILES / f"format3_{name}.root")
+    stored = json.loads((FILES / f"format3_{name}.json").read_text())
+    assert loaded.to_dict().keys() >= stored.keys()
+    # Merging works every number out again from the toys.
+    for result in (loaded, roosig.merge([loaded])):
+        found = result.to_dict()
+        for key in stored.keys() & {"z", "z_error", "n_toys", "z_band", "power", "p_local"}:
+            assert found[key] == pytest.approx(stored[key], rel=1e-9, abs=0), key
+        for key in ("p", "p_error", "z_expected") if name == "scan" else ():
+            assert found["scan"][key] == pytest.approx(stored["scan"][key], rel=1e-9, abs=0), key
+    assert (loaded.prefit, len(loaded.spectra)) == (name == "expected", name != "expected")
+
+
 def test_a_newer_or_truncated_file_is_refused(results, tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "FORMAT_VERSION", 99)
     results["toys"].save(path := tmp_path / "new.root")

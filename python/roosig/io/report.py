@@ -188,7 +188,8 @@ def run_lines(result: BaseRecord, notes: Iterable[str] = ()) -> Iterator[tuple[s
     if shard := result.settings.get("shard"):
         yield "shard", f"{shard[0]}/{shard[1]}; combine with roosig merge"
     if not result.is_complete:
-        held = "these are the toys so far" if result.n_toys else "this is only the fit of the observed data"
+        early = "it has no toys yet" if result.prefit else "this is only the fit of the observed data"
+        held = "these are the toys so far" if result.n_toys else early
         yield "note", f"The run is not finished; {held}."
     for note in (*notes, *result.notes):
         yield "note", note
@@ -200,7 +201,7 @@ def where_saved(result: BaseRecord, path: Path | None) -> str:
         return ""
     if result.n_toys:
         return f" The toys so far are in {path}; the same command resumes."
-    return f" The fit of the observed data is in {path}."
+    return "" if result.prefit else f" The fit of the observed data is in {path}."
 
 
 def as_text(result: BaseRecord) -> str:
