@@ -11,7 +11,7 @@ from roosig.basics.arrays import Array, distinct_rows
 from roosig.model.parameters import Parameters
 from roosig.model.templates import NORM_FORMS, ROUNDINGS, SampleTable, Templates, even_part, joining_polynomial
 from roosig.roofit.function import Function
-from roosig.roofit.session import members, variables
+from roosig.roofit.session import members, root, variables
 from roosig.roofit.stored_term import StoredTerm
 
 # A form is tried with all parameters at random, in each of these ranges, and must give RooFit's values to this share.
@@ -95,7 +95,7 @@ def _read_factor(node: Any, term: StoredTerm, parameters: Parameters, points: Ar
     function, floor = Function(node, observables, parameters.names, batched=False), -np.inf
     if node.InheritsFrom("PiecewiseInterpolation") and node.positiveDefinite():
         # Clipped values would hide the responses.
-        function.loop.copy.setPositiveDefinite(False)
+        root().bind_object(root().addressof(function.loop.copy), node.ClassName()).setPositiveDefinite(False)
         floor = 0.0
     probes = np.random.default_rng(0).uniform(-1, 1, (len(PROBE_RANGES), len(free))) * np.c_[list(PROBE_RANGES)]
     settings = np.r_[np.zeros((1, len(free))), np.eye(len(free)), -np.eye(len(free)), probes]
