@@ -74,6 +74,7 @@ def newton(
     scale: Array,
     patient: bool = False,
     to_beat: Array | float = np.inf,
+    steps: int = MAX_STEPS,
 ) -> Fits:
     """Minimise the NLL of each dataset.
 
@@ -85,37 +86,33 @@ def newton(
         scale: The rough standard deviation of each free parameter, for all datasets or for each.
         patient: Whether a fit goes on even if it keeps meeting negative rates.
         to_beat: A fit gives up once it is plain that it will end above this NLL.
+        steps: The most that a fit takes.
     """
-    to_beat = np.broadcast_to(to_beat, len(start))
-    scale = np.broadcast_to(scale, (len(start), len(likelihood.parameters.free)))
-    separable = likelihood.per_bin.separable[np.isin(likelihood.per_bin.separable, moving)]
-    if suits_low_rank(derivatives := Derivatives(likelihood, moving)):
-        separable = separable[:0]
-    elif len(separable):
-        derivatives = Derivatives(likelihood, np.r_[moving[~np.isin(moving, separable)], separable], len(separable))
-    fits = _descend_in_chunks(derivatives, weights, start, scale, patient, to_beat)
-    if len(separable) and len(
-        rows := np.flatnonzero(~fits.converged & (patient | ~fits.blocked) & ~(fits.nll > to_beat))
-    ):
-        # Profiling ignores a bound that a step runs into.
-        unprofiled = Derivatives(likelihood, moving)
-        fits[rows] = _descend_in_chunks(
-            unprofiled, weights[rows], fits.points[rows], scale[rows], patient, to_beat[rows]
+    parameters, per_bin = likelihood.parameters, likelihood.per_bin
+    to_beat, scale = np.broadcast_to(to_beat, len(start)), np.broadcast_to(scale, (len(start), len(parameters.free)))
+    fits, every = Fits.unfitted(start), Derivatives(likelihood, moving)
+
+    def descend(derivatives: Derivatives, kind: Any, rows: Array) -> None:
+        largest = max((own.term.size * len(own.places) for own in derivatives.terms), default=0)
+        elements = largest + len(moving) * (1 if kind is _LowRankSteps else derivatives.wide)
+        for piece in chunks(len(rows), elements, CHUNK + CHUNK_PER_TERM * len(likelihood.terms)):
+            own = rows[piece]
+            descent = _Descent(derivatives, weights[own], fits.points[own], scale[own])
+            fits[own] = descent.run(kind(len(own), derivatives.wide, patient), steps, patient, to_beat[own])
+
+    rows = np.arange(len(start))
+    if suits_low_rank(every):
+        descend(every, _LowRankSteps, rows)
+        return fits
+    if len(separable := per_bin.separable[np.isin(per_bin.separable, moving)]):
+        descend(
+            Derivatives(likelihood, np.r_[moving[~np.isin(moving, separable)], separable], len(separable)),
+            _DenseSteps,
+            rows,
         )
-    return fits
-
-
-def _descend_in_chunks(
-    derivatives: Derivatives, weights: Array, start: Array, scale: Array, patient: bool, to_beat: Array
-) -> Fits:
-    fits, terms = Fits.unfitted(start), derivatives.likelihood.terms
-    largest = max((own.term.size * len(own.places) for own in derivatives.terms), default=0)
-    is_low_rank = suits_low_rank(derivatives) and derivatives.wide == len(derivatives.moving)
-    elements = largest + len(derivatives.moving) * (1 if is_low_rank else derivatives.wide)
-    steps = _LowRankSteps if is_low_rank else _DenseSteps
-    for rows in chunks(len(start), elements, CHUNK + CHUNK_PER_TERM * len(terms)):
-        descent = _Descent(derivatives, weights[rows], start[rows].copy(), scale[rows])
-        fits[rows] = descent.run(steps(rows.stop - rows.start, derivatives.wide, patient), patient, to_beat[rows])
+        # Profiling ignores a bound that a step runs into, so fits that failed go on without it.
+        rows = rows[~fits.converged & (patient | ~fits.blocked) & ~(fits.nll > to_beat) & (steps == MAX_STEPS)]
+    descend(every, _DenseSteps, rows)
     return fits
 
 
@@ -186,11 +183,11 @@ class _Descent:
         self.converged = np.isfinite(self.nll) & (not len(moving))
         self.collisions = np.zeros(len(points), int)
 
-    def run(self, steps: Any, patient: bool, to_beat: Array) -> Fits:
+    def run(self, steps: Any, most: int, patient: bool, to_beat: Array) -> Fits:
         """``steps`` are `_DenseSteps` or `_LowRankSteps`."""
         moving = self.moving
         rows = np.flatnonzero(np.isfinite(self.nll) & ~self.converged)
-        for iteration in range(MAX_STEPS):
+        for iteration in range(most):
             if not len(rows):
                 break
             model = steps.expand(

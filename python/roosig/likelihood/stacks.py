@@ -17,8 +17,6 @@ from roosig.model.templates import DEGREE, SampleTable, Templates, even_part, jo
 NEARLY_ZERO = 1e-150
 # A step allows for so many kinks, the nearest. That only changes how many steps a fit takes.
 MOST_KINKS = 6
-# The rows of a norm's table after its polynomial: the logs at ±1, and their squares.
-UP, DOWN, UP_SQUARED, DOWN_SQUARED = range(DEGREE + 1, DEGREE + 5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +44,18 @@ def _times(table: Array, vectors: Array, variant: Array) -> Array:
         return np.asarray(table[0] @ vectors)
     product = table[variant] @ np.ascontiguousarray(vectors.transpose(2, 0, 1))[..., None]
     return np.ascontiguousarray(product[..., 0].transpose(1, 2, 0))
+
+
+def _norm_tables(logs: Array) -> tuple[Array, Array]:
+    """From ``logs[..., sample, (up, down)]``, what multiplies `_Bases.powers` to give each norm, over any exponential.
+
+    The second table gives the first derivatives of all samples, and then their second ones.
+    """
+    polynomial, tables = joining_polynomial(logs[..., 0], logs[..., 1]), []
+    for order in range(3):
+        tables.append(np.concatenate([polynomial, (logs * [1, -1]) ** order], axis=-1))
+        polynomial = np.roll(polynomial * np.arange(DEGREE + 1), -1, axis=-1)
+    return tables[0], np.concatenate(tables[1:], axis=-2)
 
 
 class _Samples:
@@ -80,11 +90,11 @@ class _Samples:
         self.shifts_by_bin = odd_and_even.reshape(variants, channels * bins, count, 2 * len(shifted)).swapaxes(2, 3)
         self.reach = np.linalg.norm(self.shifts[:, 0], axis=2).T * (self.floor == 0).reshape(-1, variants)
         ends = logs.reshape(variants, len(normed), channels * count, 2)
-        self.norms = np.concatenate([joining_polynomial(ends[..., 0], ends[..., 1]), ends, ends**2], axis=-1)
+        self.norms, self.norm_derivatives = _norm_tables(ends)
         self.logs = ends.transpose(0, 2, 3, 1).reshape(variants, 1, channels * count, 2 * len(normed))
         self.powers = powers.reshape(variants, channels * bins, count, slots)
         # The rows of a table that varies are copied for each point.
-        copied = (variants > 1) * (self.shifts[0].size + self.norms[0].size)
+        copied = (variants > 1) * (self.shifts[0].size + self.norm_derivatives[0].size)
         self.elements = channels * count * (len(normed) + bins) + copied
 
     def at(self, bases: "_Bases") -> "_Factors":
@@ -93,7 +103,7 @@ class _Samples:
             own if own.shape[-1] == 1 else own[..., variant] for own in (self.scale, self.nominal, self.floor)
         )
         shape = nominal + _times(self.shifts, bases.shifts, variant).reshape(cells)
-        polynomials = _times(self.norms[..., : DEGREE + 1], bases.powers, variant)
+        polynomials = _times(self.norms, bases.powers, variant)
         norm = polynomials.prod(axis=0).clip(0) * np.exp(_times(self.logs, bases.beyond, variant)[0])
         others = np.exp(_times(self.powers, np.log(np.abs(bases.plain)), variant)).reshape(cells)
         if (bases.plain < 0).any():
@@ -134,26 +144,16 @@ class _Bases:
         self.variant, values = stack.variant_of(points), np.concatenate([points.T, np.ones((1, len(points)))])
         self.shifted, self.normed = values[stack.columns[stack.shifted]], values[stack.columns[stack.normed]]
         self.shifts = np.concatenate([self.shifted, even_part(stack.forms[0], self.shifted)])[None]
-        self.inside = (np.abs(self.normed) < 1) & (stack.forms[1] == "polynomial")
-        self.powers = np.ones((len(self.normed), DEGREE + 1, len(points)))
-        within, beyond = self.normed * self.inside, self.normed * ~self.inside
+        inside = (np.abs(self.normed) < 1) & (stack.forms[1] == "polynomial")
+        # Within ±1 these are the powers of θ. Beyond, they are zero, and one of two further rows is 1.
+        self.powers, beyond = np.empty((len(self.normed), DEGREE + 3, len(points))), self.normed * ~inside
+        self.powers[:, 0], self.powers[:, -2] = inside, ~inside & (self.normed >= 0)
+        self.powers[:, -1] = ~inside & (self.normed < 0)
         for power in range(DEGREE):
-            np.multiply(self.powers[:, power], within, out=self.powers[:, power + 1])
+            np.multiply(self.powers[:, power], self.normed, out=self.powers[:, power + 1])
         self.beyond = np.concatenate([beyond, -beyond]).clip(0)[None]
         plain = values[stack.slots.reshape(-1, stack.slots.shape[2])]
         self.plain = np.where(plain == 0, NEARLY_ZERO, plain)
-
-    def norm_derivative(self, order: int) -> Array:
-        """What the table of a norm multiplies to give its first or second derivative, over any exponential."""
-        basis, powers = np.zeros((len(self.normed), DOWN_SQUARED + 1, len(self.variant))), np.arange(order, DEGREE + 1)
-        factors = powers * (powers - 1) if order == 2 else powers
-        basis[:, order : DEGREE + 1] = self.powers[:, :-order] * (factors[:, None] * self.inside[:, None])
-        up, down = ~self.inside & (self.normed >= 0), ~self.inside & (self.normed < 0)
-        if order == 2:
-            basis[:, UP_SQUARED], basis[:, DOWN_SQUARED] = up, down
-        else:
-            basis[:, UP], basis[:, DOWN] = up, -1.0 * down
-        return basis
 
 
 class Stack:
@@ -216,26 +216,25 @@ class Stack:
         variant, count = bases.variant, len(bases.shifted)
         slopes, bend = np.zeros((len(self.columns), channels * bins, size)), np.zeros((len(self.columns), size))
         plain = np.zeros((channels * bins, slots, size))
-        even_slope, first = even_part(self.forms[0], bases.shifted, 1), bases.norm_derivative(1)
+        even_slope = even_part(self.forms[0], bases.shifted, 1)
         for part in self._parts:
             factors, samples = part.at(bases), part.shape[2]
             rates, by_shape = (own.reshape(-1, samples, size) for own in (factors.rates, factors.by_shape))
             plain += _times(part.powers.swapaxes(2, 3), rates, variant)
             shifts = _times(part.shifts_by_bin, by_shape, variant).transpose(1, 0, 2)
             slopes[self.shifted] += shifts[:count] + even_slope[:, None] * shifts[count:]
-            inverse = np.reciprocal(factors.polynomials, out=factors.polynomials)
-            relative = _times(part.norms, first, variant)
-            relative *= inverse
-            relative = relative.reshape(-1, channels, samples, size)
-            slopes[self.normed] += np.einsum("pcst,cbst->pcbt", relative, factors.rates).reshape(-1, *slopes.shape[1:])
+            relative = _times(part.norm_derivatives, bases.powers, variant).reshape(-1, 2, channels, samples, size)
+            relative *= np.reciprocal(factors.polynomials, out=factors.polynomials).reshape(-1, 1, *relative.shape[2:])
+            slopes[self.normed] += np.einsum("pcst,cbst->pcbt", relative[:, 0], factors.rates).reshape(
+                -1, *slopes.shape[1:]
+            )
             if pull is not None and kinks is not None and part.reach.any():
                 kinks.append(part.kinks(factors, pull, even_slope, variant))
             if pull is not None:
                 even = np.einsum("pkt,kt->pt", shifts[count:], pull)
                 bend[self.shifted] += even_part(self.forms[0], bases.shifted, 2) * even
-                pulled = (rates * pull[:, None]).reshape(channels, bins, samples, size).sum(axis=1).reshape(-1, size)
-                inverse *= _times(part.norms, bases.norm_derivative(2), variant)
-                bend[self.normed] += np.einsum("pst,st->pt", inverse, pulled)
+                pulled = np.einsum("cbst,cbt->cst", factors.rates, pull.reshape(channels, bins, size))
+                bend[self.normed] += np.einsum("pcst,cst->pt", relative[:, 1], pulled)
         return slopes, plain / bases.plain, bend
 
 
