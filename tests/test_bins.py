@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, optimize, stats
 
 import builders as b
 import roosig
@@ -80,3 +80,27 @@ def test_a_template_that_is_finer_than_the_data():
     result = roosig.local_significance(roosig.load_model(ws, data="coarse"), precision=0.03, seed=1, jobs=1)
     assert result.q_obs == pytest.approx(q, abs=2e-3)
     assert_p(result, p)
+
+
+def test_a_product_of_two_pdfs_of_one_observable_is_normalised_exactly():
+    ws = b.workspace(
+        "PROD::bkg(Exponential::core(x[0,10], -0.3), Chebychev::bend(x, {a[0.1,-2,2]}))",
+        "SUM::model(mu[1,0,1e5]*Gaussian::sig(x, 5, 0.5), nb[1e6,0,1e7]*bkg)",
+    )
+    x, fine = np.arange(0.05, 10, 0.1), np.linspace(0, 10, 20_001)
+
+    def means(mu, nb, a):
+        shape = lambda x: np.exp(-0.3 * x) * (1 + a * (x / 5 - 1))  # noqa: E731
+        return 0.1 * (mu * stats.norm.pdf(x, 5, 0.5) + nb * shape(x) / integrate.simpson(shape(fine), x=fine))
+
+    counts = np.round(means(1500, 1e6, 0.2))
+
+    def nll(mu, nb, a):
+        return mu + nb - counts.sum() - counts @ np.log(means(mu, nb, a) / counts)
+
+    def lowest(of, start):
+        return optimize.minimize(of, start, method="Nelder-Mead", options={"fatol": 1e-6, "xatol": 1e-3}).fun
+
+    q = 2 * (lowest(lambda p: nll(0, *p), [1e6, 0.2]) - lowest(lambda p: nll(*p), [1500, 1e6, 0.2]))
+    result = roosig.local_significance(b.configure(b.add_histogram(ws, counts)), method="asymptotic", bins="centres")
+    assert result.q_obs == pytest.approx(q, abs=0.01)

@@ -42,7 +42,7 @@ def test_events_that_are_binned_under_a_smooth_pdf(monkeypatch):
 
 
 def test_a_condition_that_is_dropped(monkeypatch):
-    monkeypatch.setattr(channels, "_conditions", lambda *_: set())
+    monkeypatch.setattr(channels, "conditions_of", lambda *_: set())
     ws = b.workspace(
         "Gaussian::shape(x[-3,3], mu[0.1,0,3], e[0.5,2])", "PROD::model(shape|e, Gaussian::aux(g[0], mu, 5))"
     )

@@ -123,6 +123,8 @@ def open_ranges(constraints: Iterable[Any], global_observables: Container[str]) 
                 widths = (pdf.getProxy(place).arg().getVal() for place in (2, 3))
                 reach = BIFURCATED_REACH * max(widths)
                 leaf.setRange(low - reach, high + reach)
+            elif pdf.InheritsFrom("RooGamma"):
+                leaf.setMax(2 * high - low)
             elif pdf.InheritsFrom("RooGenericPdf"):
                 leaf.setRange(2 * low - high, 2 * high - low)
 
