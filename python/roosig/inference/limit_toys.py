@@ -30,9 +30,9 @@ HEADROOM = 0.95
 # A limit takes at least this number of toys over the square of its precision. After so many times the toys so far,
 # a run judges again in any case.
 USUAL_TOYS, LONGEST_STRIDE = 0.2, 3
-# One that sits on a step of CLs may take any number. So the bands get at most so many times the usual, or for a
-# few counts so many times the free toys below. The observed and the median limit get the second number.
-MOST_FOR_BANDS, MOST_FOR_MAIN = 5, 50
+# One that sits on a step of CLs may take any number. So the bands get at most so many times the usual, and the observed
+# and the median limit the second number. The bands of a few counts get the third number times the free toys below.
+MOST_FOR_BANDS, MOST_FOR_MAIN, MOST_FOR_STEPS = 2.5, 50, 5
 # Fewer toys than this leave too few in the outer bands.
 FEWEST_TOYS = 500
 # A small model gets this work in any case, in the units of `toy_cost`, up to so many times the usual toys. That takes
@@ -59,7 +59,7 @@ class _Goal:
 
     def _estimate(self, toys: LimitToys) -> float:
         base, usual = self.base, USUAL_TOYS / self.run.target**2
-        for_bands = MOST_FOR_BANDS * (self.least if toys.are_discrete else usual)
+        for_bands = MOST_FOR_STEPS * self.least if toys.are_discrete else MOST_FOR_BANDS * usual
         relative = np.array([own.errors / own.values for own in base.limits_of(self.table, toys, is_rough=True)])
         wanting = len(toys) * np.nan_to_num(relative / (HEADROOM * ALLOWED_ERRORS * self.run.target)) ** 2
         # A limit that the toys have not bracketed yet counts like one of the bands.
