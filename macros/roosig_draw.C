@@ -6,16 +6,33 @@
 #include <TCanvas.h>
 #include <TH1.h>
 
+#include <map>
 #include <sstream>
 
 void roosig_draw(const std::string &result, const std::string &picture = "")
 {
    auto file = roosig::open(result);
    std::vector<TH1 *> histograms;
-   for (const char *name : {"summary/headline", "scan/significance", "toys/q_distribution", "curves/p_toys",
-                            "curves/p_plain_toys", "curves/p_gp", "curves/trials_toys", "curves/trials_plain_toys",
-                            "curves/trials_gp", "curves/trials_gross_vitells", "field/covariance"})
-      if (auto *histogram = file->Get<TH1>(name))
+   std::vector<std::string> names{"summary/headline"};
+   if (auto *figures = file->GetDirectory("figures")) {
+      // A kind of figure with a panel for each of many channels or signal points would crowd out the others.
+      const std::size_t mostPanels = 4;
+      std::map<std::string, std::vector<std::string>> kinds;
+      for (auto *key : *figures->GetListOfKeys()) {
+         const std::string name = key->GetName();
+         kinds[name.substr(0, name.find('_'))].push_back("figures/" + name);
+      }
+      for (const auto &[kind, panels] : kinds)
+         if (panels.size() <= mostPanels)
+            names.insert(names.end(), panels.begin(), panels.end());
+   } else {
+      names.push_back("scan/significance");
+   }
+   names.insert(names.end(), {"toys/q_distribution", "curves/p_toys", "curves/p_plain_toys", "curves/p_gp",
+                              "curves/trials_toys", "curves/trials_plain_toys", "curves/trials_gp",
+                              "curves/trials_gross_vitells", "field/covariance"});
+   for (const auto &name : names)
+      if (auto *histogram = file->Get<TH1>(name.c_str()))
          histograms.push_back(histogram);
    auto *canvas = new TCanvas(TString::Format("roosig_%p", (void *)histograms[0]), result.c_str(), 1400, 1000);
    canvas->DivideSquare(histograms.size());

@@ -21,6 +21,7 @@ _HOMES = {
     "inference.upper_limit": ("upper_limit",),
     "io.limit": ("LimitResult",),
     "io.expected": ("ExpectedResult",),
+    "io.export": ("export",),
     "io.reading": ("load_result",),
     "io.result": ("Result",),
     "roofit.samples": ("Sample",),
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from roosig.inference.scan import scan
     from roosig.inference.upper_limit import upper_limit
     from roosig.io.expected import ExpectedResult
+    from roosig.io.export import export
     from roosig.io.limit import LimitResult
     from roosig.io.reading import load_result
     from roosig.io.result import Result

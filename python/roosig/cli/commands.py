@@ -137,3 +137,4 @@ def macros() -> str:
 commands.add_command(expected)
 commands.add_command(limit)
 commands.add_command(figures.plot)
+commands.add_command(figures.export)

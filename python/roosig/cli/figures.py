@@ -38,3 +38,14 @@ def plot(results: tuple[str, ...], output: str | None, global_from: str | None, 
         with Progress(None, f"Drawing {picture}"):
             plots.save(roosig.load_result(path), picture, **given)
     return "\n".join(map(str, pictures))
+
+
+@click.command()
+@click.argument("results", nargs=-1, required=True)
+@click.option("--hepdata", metavar="FOLDER", help="A new or empty folder, for one submission with all the tables.")
+@click.option("--csv", metavar="FILE", help="A new file, for one table of one result.")
+@click.option("--table", metavar="NAME", help="Only this table.  [default for --csv: the result's main table]")
+def export(results: tuple[str, ...], **given: Any) -> str:
+    """Write result files as tables for HEPData, or as CSV."""
+    with Progress(None, "Exporting"):
+        return "\n".join(map(str, roosig.export(results, **given)))

@@ -1,7 +1,6 @@
 """The histograms of a result file: what a double click in TBrowser draws."""
 
 import math
-import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +15,7 @@ from roosig.results.record import Record
 from roosig.results.views.catalogue import CHARTS
 from roosig.results.views.diagnostics import largest_q, null_distribution, shown_covariance
 from roosig.results.views.layout import edges_around
+from roosig.results.views.text import identifier
 from roosig.stats import wilks
 
 # A kind of chart with more panels than this, such as one for each channel, is left to roosig plot.
@@ -67,7 +67,7 @@ def histograms(result: BaseRecord) -> Iterator[tuple[str, Any]]:
 def _figures(result: BaseRecord, kind: str) -> Iterator[tuple[str, Any]]:
     panels = CHARTS[kind](result)
     for panel, make in panels.items() if len(panels) <= MAX_STORED else ():
-        ending = "_" + re.sub(r"\W+", "_", panel, flags=re.ASCII).strip("_") if len(panels) > 1 else ""
+        ending = f"_{identifier(panel)}" if len(panels) > 1 else ""
         yield f"figures/{kind}{ending}", root_chart(chart := make())
         if chart.below:
             yield f"figures/residuals{ending}", root_chart(chart.below)

@@ -15,6 +15,8 @@ from roosig.results.views.chart import Axis, Band, Cells, Chart, Level, Line, Ma
 LOWER_SHARE = 0.28
 # Labels that have more characters in all than this are slanted.
 LEVEL_CHARACTERS = 40
+# A logarithmic axis is short if its ends have less than this ratio.
+FEW_DECADES = 300
 
 
 def _add_tags(ax: Axes, chart: Chart) -> None:
@@ -49,21 +51,30 @@ def _draw_mark(ax: Axes, mark: Mark) -> Any:
     return ax.axhline(mark.y, **look) if isinstance(mark, Level) else ax.plot(mark.x, mark.y, **look)[0]
 
 
+def _number_decades(own: Any, axis: Axis) -> None:
+    """A short logarithmic axis would have only a number or two, so it gets them at 1, 2 and 5."""
+    if axis.is_log and axis.high < FEW_DECADES * axis.low:
+        own.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        own.set_major_formatter("{x:g}")
+        own.set_minor_formatter(ticker.NullFormatter())
+
+
 def _draw_cells(ax: Axes, cells: Cells) -> None:
     norm = (LogNorm if cells.axis.is_log else Normalize)(cells.axis.low, cells.axis.high)
     mesh = ax.pcolormesh(cells.x_edges, cells.y_edges, cells.values.T, cmap=COLOURS, norm=norm, rasterized=True)
-    ax.figure.colorbar(mesh, ax=ax, pad=0.02).set_label(text(cells.axis.label))
+    (bar := ax.figure.colorbar(mesh, ax=ax, pad=0.02)).set_label(text(cells.axis.label))
+    _number_decades(bar.ax.yaxis, cells.axis)
 
 
 def _set_axis(ax: Axes, which: str, axis: Axis) -> None:
     scale = "log" if axis.is_log else "linear"
     ax.set(**{f"{which}scale": scale, f"{which}lim": (axis.low, axis.high), f"{which}label": text(axis.label)})
+    _number_decades(own := getattr(ax, f"{which}axis"), axis)
     if axis.names:
         is_slanted = (
             which == "x" and len(axis.names) > 1 and len(axis.names) * max(map(len, axis.names)) > LEVEL_CHARACTERS
         )
         slant = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
-        own = getattr(ax, f"{which}axis")
         size = small_font() * min(1, 25 / len(axis.names))
         own.set_ticks(range(len(axis.names)), list(map(text, axis.names)), fontsize=size, **slant)
         own.set_minor_locator(ticker.NullLocator())

@@ -38,13 +38,14 @@ class Axis:
 
     @classmethod
     def around(cls, label: str, *values: Array | float, is_log: bool | None = None) -> "Axis":
-        """An axis with room for these values, none below zero. By default it is logarithmic if their span is wide."""
+        """An axis with room for these values. By default it is logarithmic if their span is wide, and else holds 0."""
         every = np.hstack(values)
         shown = every[np.isfinite(every) & (every > 0)]
         low, high = (float(shown.min()), float(shown.max())) if len(shown) else (1.0, 1.0)
-        if high >= LOG_SPAN * low if is_log is None else is_log:
+        lowest = float(every[np.isfinite(every)].min(initial=0))
+        if (high >= LOG_SPAN * low and not lowest) if is_log is None else is_log:
             return cls(label, low / LOG_MARGIN, high * LOG_MARGIN, is_log=True)
-        return cls(label, 0, high * MARGIN)
+        return cls(label, lowest * MARGIN, high * MARGIN)
 
     def scaled(self, values: Array | float) -> Array:
         """Values in the measure in which the axis is even. A logarithmic one has no place for zero, which gives NaN."""

@@ -1,7 +1,8 @@
-"""The words on an axis: a workspace's titles and units, and their translation from ROOT's TLatex to LaTeX."""
+"""The words in charts and tables: titles, units and names, and the translation of ROOT's TLatex to LaTeX."""
 
 import re
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from roosig.results.base import BaseRecord
 
@@ -37,6 +38,22 @@ def caveats(result: BaseRecord) -> tuple[str, ...]:
     shard = result.settings.get("shard")
     found = {"Before the fit": result.prefit, "Unfinished run": not result.is_complete, "One shard only": shard}
     return tuple(text for text, applies in found.items() if applies)
+
+
+def identifier(text: str) -> str:
+    """Text as part of the name of a file, a table or a ROOT object.
+
+    >>> identifier("ggH/cat 1")
+    'ggH_cat_1'
+    """
+    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+
+
+def unique_name(name: str, taken: Mapping[str, Any]) -> str:
+    """The name, with a number if another differs from it at most in case, as file names may not."""
+    known = {other.lower() for other in taken}
+    candidates = [name, *(f"{name}_{number}" for number in range(2, len(known) + 2))]
+    return next(each for each in candidates if each.lower() not in known)
 
 
 def _words(text: str) -> list[str]:
