@@ -60,14 +60,18 @@ struct Limits {
    std::vector<Band> expected;
 };
 
-inline std::unique_ptr<TFile> open(const std::string &path)
+inline std::shared_ptr<TFile> open(const std::string &path)
 {
    TDirectory::TContext keepDirectory;
    // ROOT reads a name as a URL, in which #, ?, $ and : have meanings. So it gets the open file's descriptor.
-   std::unique_ptr<FILE, int (*)(FILE *)> handle(fopen(path.c_str(), "rb"), fclose);
+   FILE *handle = fopen(path.c_str(), "rb");
    if (!handle)
       throw std::runtime_error("cannot read " + path + ": " + strerror(errno) + ".");
-   std::unique_ptr<TFile> file(TFile::Open(("/dev/fd/" + std::to_string(fileno(handle.get()))).c_str()));
+   // ROOT looks that name up again for each folder that it reads, so the descriptor stays open as long as the file.
+   std::shared_ptr<TFile> file(TFile::Open(("/dev/fd/" + std::to_string(fileno(handle))).c_str()), [handle](TFile *own) {
+      delete own;
+      fclose(handle);
+   });
    auto *numbers = file ? file->Get<TTree>("summary/numbers") : nullptr;
    if (!numbers)
       throw std::runtime_error(path + " is not a roosig result.");
@@ -78,7 +82,7 @@ inline std::unique_ptr<TFile> open(const std::string &path)
 
 // A tree of a result file, which must be there.
 class Columns {
-   std::unique_ptr<TFile> file;
+   std::shared_ptr<TFile> file;
    TTree *tree;
 
 public:

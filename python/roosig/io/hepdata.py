@@ -47,27 +47,30 @@ def _variable(library: Any, column: Column, is_independent: bool) -> Any:
     return variable
 
 
+def _write(tables: Mapping[str, Table], folder: str) -> None:
+    import hepdata_lib
+    from hepdata_validator.full_submission_validator import FullSubmissionValidator
+
+    # Submission.create_files would also replace submission.tar.gz in the user's working directory.
+    for name, table in tables.items():
+        made = hepdata_lib.Table(name)
+        made.description, made.location = latex(table.description), ""
+        for column in (*table.where, *table.what):
+            made.add_variable(_variable(hepdata_lib, column, column in table.where))
+        made.write_yaml(folder)
+    validator = FullSubmissionValidator()
+    if not validator.validate(directory=folder):
+        path, (first, *_) = next(iter(validator.get_messages().items()))
+        raise InputError(f"HEPData would refuse {Path(path).name}: {first.message} Choose a --table, or use --csv.")
+
+
 def submission_files(tables: Mapping[str, Table]) -> dict[str, bytes]:
     """The content of each file by its name, once HEPData's own validator has passed them all."""
-    with warnings.catch_warnings():
-        # It loads ROOT if there is one, whose wheel announces its alpha status.
-        warnings.simplefilter("ignore")
-        import hepdata_lib
-        from hepdata_validator.full_submission_validator import FullSubmissionValidator
-
     named: dict[str, Table] = {}
     for name, table in tables.items():
         named[unique_name(name[-NAME_LENGTH:], named)] = table
-    with tempfile.TemporaryDirectory() as folder:
-        # Submission.create_files would also replace submission.tar.gz in the user's working directory.
-        for name, table in named.items():
-            made = hepdata_lib.Table(name)
-            made.description, made.location = latex(table.description), ""
-            for column in (*table.where, *table.what):
-                made.add_variable(_variable(hepdata_lib, column, column in table.where))
-            made.write_yaml(folder)
-        validator = FullSubmissionValidator()
-        if not validator.validate(directory=folder):
-            path, (first, *_) = next(iter(validator.get_messages().items()))
-            raise InputError(f"HEPData would refuse {Path(path).name}: {first.message} Choose a --table, or use --csv.")
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        # hepdata_lib loads ROOT if it can, whose wheel announces its alpha status. The validator leaves files open.
+        warnings.simplefilter("ignore")
+        _write(named, folder)
         return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
