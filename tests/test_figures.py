@@ -199,6 +199,7 @@ def test_root_draws_the_same_limits(limits, tmp_path):
     graphs = {graph.GetTitle(): list(graph.GetY()) for graph in frame.GetListOfFunctions()}
     assert graphs["Observed"] == pytest.approx(limits.limit)
     assert graphs["Expected #pm2#sigma"] == pytest.approx([*limits.expected[:, 0], *limits.expected[::-1, 4]])
+    assert all(graph.TestBit(ROOT.TGraph.kClipFrame) for graph in frame.GetListOfFunctions())
     assert frame.GetXaxis().GetTitle() == "m_{X} [GeV]"
     assert not frame.GetYaxis().TestBit(ROOT.TAxis.kTickPlus)
     file.Close()

@@ -72,6 +72,11 @@ def test_mixture_studies(tmp_path):
     assert (tmp_path / "studies.png").exists()
 
 
+def test_the_picture_of_the_figures(tmp_path):
+    run(f"python '{REPOSITORY}/examples/figures.py' figures.png")
+    assert (tmp_path / "figures.png").stat().st_size > 100_000
+
+
 @pytest.mark.parametrize(("name", "verb"), [("demo", "scan --scan m=125"), ("rare", "limit --method asymptotic")])
 def test_a_workspace_is_what_its_script_makes(tmp_path, name, verb):
     shutil.copy(REPOSITORY / "data" / f"make_{name}.py", tmp_path)

@@ -83,6 +83,8 @@ def _heading(chart: Chart) -> str:
     entries = []
     for (role, label), own in tags.items():
         listed = f" ({', '.join(own)})" * all(own)
+        if LOOKS[role].colour == BLACK:
+            listed += {DASHED: " (dashed)", DOTTED: " (dotted)"}.get(LOOKS[role].dashes, "")
         entries.append(f"#color[{LOOKS[role].colour}]{{{label}{listed}}}")
     legend = "   ".join(entries)
     first = ". ".join([_label(chart.cells.axis) if chart.cells else chart.title, *chart.caption])

@@ -9,8 +9,8 @@ from uproot.writing import identify
 
 from roosig.basics.arrays import Array
 
-# TH1::kNoStats.
-NO_STATS = np.uint32(1 << 9)
+# TH1::kNoStats and TGraph::kClipFrame.
+NO_STATS, CLIP_FRAME = np.uint32(1 << 9), np.uint32(1 << 10)
 
 
 def axis(name: str, label: str, edges: Array, bin_labels: Sequence[str] = ()) -> Any:
@@ -21,7 +21,9 @@ def axis(name: str, label: str, edges: Array, bin_labels: Sequence[str] = ()) ->
             # ROOT finds a label's bin by its unique ID.
             string._bases[0]._members["@fUniqueID"] = place + 1
         labels = identify.to_THashList(strings)
-    return identify.to_TAxis(name, label, len(edges) - 1, edges[0], edges[-1], np.asarray(edges, ">f8"), fLabels=labels)
+    # With an offset of 0, ROOT keeps the title of a vertical axis clear of its numbers.
+    members = {"fLabels": labels, "fTitleOffset": float(name != "yaxis")}
+    return identify.to_TAxis(name, label, len(edges) - 1, edges[0], edges[-1], np.asarray(edges, ">f8"), **members)
 
 
 def _with_bits(thing: Any, change: Callable[[Any], Any]) -> None:
@@ -83,6 +85,7 @@ def graph(title: str, x: Array, y: Array, colour: int, dashes: int, width: int, 
     markers._members["fMarkerSize"] = 1.5 if len(x) == 1 else 0.7
     named._members |= {"fName": title, "fTitle": title}
     fill._members["fFillColor"] = colour
+    _with_bits(made, lambda bits: bits | CLIP_FRAME)
     return made
 
 

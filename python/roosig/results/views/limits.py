@@ -102,7 +102,7 @@ def _cls_chart(result: LimitRecord, points: Array, fixed: list[str]) -> Chart:
             marks.append(along.band("error", "", low, high))
     marks += [*expected_marks(along, curve.expected), Level("local", f"{100 * result.cl:g}% CL", size)]
     y = Axis("CL_{s}", CLS_DEPTH * size, 1, is_log=True)
-    return Chart("CLs", along.axis, y, tuple(marks), _caption(result, points, fixed))
+    return Chart("Test of each value", along.axis, y, tuple(marks), _caption(result, points, fixed))
 
 
 def limit_panels(result: BaseRecord) -> Panels:

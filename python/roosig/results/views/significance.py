@@ -18,6 +18,8 @@ from roosig.stats import wilks
 
 # These change only the pictures. The sigma lines reach at least this Z, and no more than so many are drawn.
 LOWEST_TOP_Z, MAX_LINES = 3, 8
+# The expected p is followed down to this share of the smallest observed one, which must stay legible.
+EXPECTED_DEPTH = 1e-12
 # A q just above the cap, and the smallest p that a float can still draw.
 VANISHING_Q, SMALLEST_P = 1e-12, 1e-300
 # A global sigma line is placed only where the p(q) curve has at most this relative error, which is 0.1 in Z at 2 sigma.
@@ -126,7 +128,10 @@ def local_p_chart(result: Record, global_from: Record | None = None) -> Chart:
     assert result.scan
     along = Along.first_of(result.scan.grid.columns, result)
     curves = list(_curves(result, along))
-    lowest = np.nanmin(np.hstack([0.5, *(curve.y for curve in curves if isinstance(curve, Line))]))
+    depths = {curve.role: np.nanmin(np.r_[0.5, curve.y]) for curve in curves if isinstance(curve, Line)}
+    if "expected" in depths:
+        depths["expected"] = max(depths["expected"], depths["observed"] * EXPECTED_DEPTH)
+    lowest = min(depths.values())
     # The next whole sigma below the curves is still shown.
     top = min(max(math.ceil(wilks.z_of(math.log(lowest))), LOWEST_TOP_Z), wilks.HIGHEST_Z)
     y = Axis("Local #it{p}-value", min(math.exp(wilks.log_tail(top)), lowest) / 3, 1, is_log=True)
