@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from roosig.io.report import format_p
 from roosig.plots.kinds import axes_for
-from roosig.plots.looks import small_font, text
+from roosig.plots.looks import look_of, small_font, text
 from roosig.results.record import LOCAL_CURVE, Record
 from roosig.results.views.diagnostics import shown_covariance
 
@@ -31,7 +31,12 @@ COLOURS = {
 
 def _band(ax: Axes, method: str, x: Any, y: Any, error: Any) -> None:
     ax.plot(
-        x, y, color=COLOURS[method], label=LABELS[method], linestyle="-" if "toys" in method else "-.", linewidth=1.2
+        x,
+        y,
+        color=COLOURS[method],
+        label=LABELS[method],
+        linestyle="-" if "toys" in method else "-.",
+        linewidth=look_of("median")["linewidth"],
     )
     ax.fill_between(x, y - np.minimum(error, 0.9 * y), y + error, color=COLOURS[method], alpha=0.3, linewidth=0)
 
@@ -49,14 +54,8 @@ def p_curve(result: Record, ax: Axes | None = None) -> Axes:
         _band(ax, method, curve.q[shown], curve.p[shown], curve.p_error[shown])
     if result.wilks_weights:
         q = np.linspace(1e-9, max(curve.q[-1] for curve in result.curves.values()), 200)
-        ax.plot(
-            q,
-            np.exp(result.log_p_wilks(q)),
-            color="black",
-            linestyle="--",
-            linewidth=1,
-            label="Wilks" + " (local)" * (result.kind == "global"),
-        )
+        label = "Wilks" + " (local)" * (result.kind == "global")
+        ax.plot(q, np.exp(result.log_p_wilks(q)), label=label, **look_of("median"))
     ax.axvline(result.q_obs, color="grey", linestyle=":", label=f"$q_\\mathrm{{obs}}$: $p$ = {format_p(result.log_p)}")
     ax.set(xlabel="$q$", ylabel="Global $p$" if result.kind == "global" else "$p$", yscale="log")
     ax.margins(x=0)

@@ -15,7 +15,7 @@ GAPS = 1.5
 # The share of the width that an experiment's label takes inside the frame.
 LABEL_WIDTH = 0.55
 # The marks keep at least this share of the height, even if the legend then covers some.
-LEAST_HEIGHT = 0.4
+LEAST_HEIGHT = 0.25
 CORNERS = ("upper right", "upper left", "lower right", "lower left")
 
 

@@ -12,7 +12,7 @@ from roosig.basics.arrays import Array
 from roosig.results.base import BaseRecord
 from roosig.results.parts import Spectrum
 from roosig.results.record import Record
-from roosig.results.views.chart import Axis, Chart, Level, Line, Markers, Panels
+from roosig.results.views.chart import LOG_SPAN, Axis, Chart, Level, Line, Markers, Panels
 from roosig.results.views.layout import MAX_LABELS
 from roosig.results.views.text import point_label
 
@@ -73,13 +73,16 @@ def _chart(result: BaseRecord, spectrum: Spectrum, x: Axis, y_label: str, scale:
     if isinstance(result, Record):
         rounded = {name: float(f"{value:.3g}") for name, value in result.best_fit.items()}
         signal = point_label({**result.best_point, **rounded}, result)
+    fitted = np.maximum(np.maximum(null, best), FEWEST_EVENTS) * scale
+    has_many = (counts >= LOG_SPAN).any()
+    y = Axis.around(y_label, fitted, counts * scale, np.fmax.reduce(high * scale), is_log=None if has_many else False)
+    # A logarithmic axis has no place for an empty bin, which still has its residual.
+    heights = np.where(y.is_log & (counts == 0), np.nan, counts) * scale
     marks = (
-        Markers("data", "Data", centres, counts * scale, low * scale, high * scale),
+        Markers("data", "Data", centres, heights, low * scale, high * scale),
         Line("null_fit", "Null fit", steps, np.repeat(null * scale, 2)),
         Line("best_fit", f"Best fit: {signal}" if signal else "Best fit", steps, np.repeat(best * scale, 2)),
     )
-    fitted = np.maximum(np.maximum(null, best), FEWEST_EVENTS) * scale
-    y = Axis.around(y_label, fitted, counts * scale, np.fmax.reduce(high * scale))
     of_data, of_best = residuals(counts, null), residuals(best, null)
     sizes = np.abs(np.r_[of_data, of_best])
     reach = 1.2 * float(sizes[np.isfinite(sizes)].max(initial=RESIDUAL_RANGE))
@@ -105,7 +108,7 @@ def _spectrum_chart(result: BaseRecord, spectrum: Spectrum) -> Chart:
         label, scale = f"Events / {unit or 'unit'}", 1 / widths
     x = Axis(result.label(spectrum.observable), spectrum.edges[0], spectrum.edges[-1])
     has_others = len({each.channel for each in result.spectra}) > 1
-    return _chart(result, spectrum, x, label, scale, spectrum.channel * has_others)
+    return _chart(result, spectrum, x, label, scale, f"Channel {spectrum.channel}" * has_others)
 
 
 def _yields_chart(result: BaseRecord, spectra: dict[str, Spectrum]) -> Chart:

@@ -153,7 +153,7 @@ def _map_chart(result: Record) -> Chart:
     colours = Axis(f"Local significance [#sigma] ({method})", known.min(), known.max())
     marks: list[Mark] = []
     if not result.has_no_excess:
-        marks.append(plane.markers("best_point", "Largest excess", largest_in(np.zeros(len(z)), z)))
+        marks.append(plane.markers("best_point", "Largest significance", largest_in(np.zeros(len(z)), z)))
     for level in _steps(colours.high):
         if len((contour := plane.contour(shown, level))[0]):
             marks.append(Line("contour", "", *contour, tag=f"{level}#sigma"))
