@@ -99,6 +99,13 @@ def shifted_scatter(find):
             _print_scatter(name, [run(seed=seed) for seed in range(100)])
 
 
+def published_scatter(find):
+    """The scatter of p over 50 seeds on ATLAS's sbottom likelihood, whose p at 3 sigma is (1.34 ± 0.03)e-4."""
+    for path in (path for folder in find.keywords["folders"] if (path := Path(folder, "atlas_sbottom.root")).exists()):
+        run = partial(roosig.local_significance, roosig.load_model(path), z_local=3, precision=0.1, jobs=1)
+        _print_scatter("sbottom", [run(seed=seed) for seed in range(50)])
+
+
 def bounded_fits(_):
     """On/off models whose fits end on a limit of the POI or the background, against exact sums."""
     table("On, off, tau, largest mu, largest b", "Z", "Mean pull", "Width", "Most toys for 5%")
@@ -154,6 +161,7 @@ if __name__ == "__main__":
             known_answers,
             scatter,
             shifted_scatter,
+            published_scatter,
             random_models,
             workspaces,
             scans,

@@ -161,6 +161,23 @@ def test_the_pilot_learns_a_tail_that_the_first_proposal_misses(monkeypatch):
     assert_p(roosig.local_significance(model, seed=1, **options), covered.p_value, covered.p_error, within=0.2)
 
 
+def test_learning_leaves_a_good_mixture_good():
+    model = roosig.load_model(scaled(0.012))
+    toys = [roosig.local_significance(model, z_local=5, precision=0.1, seed=seed, jobs=1).n_toys for seed in range(6)]
+    assert np.median(toys) < 2000
+
+
+def test_what_scales_a_whole_bin_is_no_shift():
+    rates = ["g*(30+6*mu)", "20+4*mu"]
+    ws = b.counts_model(rates, (49, 22), ["mu[1,0,100]", "g[1,1e-3,9]"])
+    ws.factory("PROD::whole(model, Gaussian::aux(x[1,-99,99], g, 0.4))")
+    ws["x"].setConstant(True)
+    model = roosig.load_model(ws, pdf="whole", global_observables="x")
+    result = roosig.local_significance(model, z_local=3, seed=1, jobs=1)
+    assert result.settings["components"] < 10
+    assert np.std(np.sqrt(result.toys.q) - np.sqrt(result.toys.q_quick)) < 0.2
+
+
 def test_a_run_notices_heavy_weights_and_mends_its_mixture(monkeypatch, tmp_path):
     model, options = roosig.load_model(scaled(0.012)), {"z_local": 4.5, "precision": 0.05, "jobs": 1}
     covered = roosig.local_significance(model, seed=0, **options)

@@ -190,12 +190,21 @@ class Asimov:
         t, points, residuals = map(np.concatenate, zip(*found, strict=True))
         return t, points, residuals
 
+    def _at_origins(self, paths: SignalPaths) -> Array:
+        """The expected data at the paths' origins. Signal points that share a null share one evaluation."""
+        if not np.array_equal(
+            paths.origin, self.likelihood.parameters.at_points(self.nulls.ensemble, paths.grid_index)
+        ):
+            return self.expected(paths.origin)
+        _, first, place = np.unique(self.nulls.index[paths.grid_index], return_index=True, return_inverse=True)
+        return np.asarray(self.expected(paths.origin[first])[place])
+
     def _reach(self, paths: SignalPaths, target: Array, steps: int) -> tuple[Array, Array, Array]:
         """Solve Z(t) = target on each path, keeping the last try that is close to it or falls short."""
-        base = self.expected(paths.origin)
+        base = self._at_origins(paths)
         sign, span = np.sign(paths.far - paths.near), np.abs(paths.far - paths.near)
         t = paths.near.copy()
-        points, residuals = self.at(paths, t, base, steps)
+        points, residuals = self.at(paths, t, base, steps) if t.any() else (paths.origin.copy(), 0 * base)
         near_z = np.linalg.norm(residuals, axis=1)
         bracket, distance = _Bracket(near_z, target), np.minimum(paths.guess * target, span)
         rows = np.flatnonzero((near_z < target) & (span > 0))

@@ -32,6 +32,8 @@ DENSITIES, SPARSE_SHARE, ENOUGH_CANDIDATES = (1, 2, 4, 8, 16), 0.55, 3000
 INSIDE = 1e-3
 # The least eigenvalue of the overlaps between the POIs' signals, so that two equal signals can still be whitened.
 LEAST_EIGENVALUE = 1e-3
+# It changes only the time.
+COVERED_AT_ONCE = 32
 
 
 def cover(residuals: Array, radius: float = SPACING) -> Array:
@@ -40,10 +42,15 @@ def cover(residuals: Array, radius: float = SPACING) -> Array:
     squares = (vectors**2).sum(axis=1)
     left, chosen = np.arange(len(vectors)), []
     while len(left):
-        chosen.append(left[0])
-        far = squares + squares[0] - 2 * vectors @ vectors[0] > radius**2
-        far[0] = False
-        left, vectors, squares = left[far], vectors[far], squares[far]
+        # One product serves the next few rows, since copying the rest for each would take longer.
+        first, is_left = slice(COVERED_AT_ONCE), np.ones(len(left), bool)
+        is_far = squares[first, None] + squares - 2 * vectors[first] @ vectors.T > radius**2
+        for row, far in enumerate(is_far):
+            if is_left[row]:
+                chosen.append(left[row])
+                is_left &= far
+                is_left[row] = False
+        left, vectors, squares = left[is_left], vectors[is_left], squares[is_left]
     return np.array(chosen, int)
 
 

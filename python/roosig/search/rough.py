@@ -27,9 +27,7 @@ class _RoughFitter(Fitter):
         likelihood, weights = self.likelihood, batch.weights[datasets]
         if spare is not None:
             start = np.where((likelihood.nll(weights, start) < likelihood.nll(weights, spare))[:, None], start, spare)
-        for _ in range(self.steps):
-            fits = newton(likelihood, weights, start, moving, scale, to_beat=-np.inf)
-            start = fits.points
+        fits = newton(likelihood, weights, start, moving, scale, steps=self.steps)
         return replace(fits, converged=np.isfinite(fits.nll))
 
 

@@ -18,9 +18,9 @@ from roosig.search.asimov import Asimov
 from roosig.search.exact import Search
 from roosig.search.null_fit import fit_null
 from roosig.search.nulls import find_nulls
-from roosig.search.paths import cover, find_paths
+from roosig.search.paths import SPACING, cover, find_paths
 from roosig.search.quick import QuickStatistic
-from roosig.search.shifts import Shifts, find_shifts
+from roosig.search.shifts import Shifts, find_shifts, shifted
 
 # These only cost time, since the fits and the nodes are checked afterwards.
 # The significance at which the signal model is first explored.
@@ -31,6 +31,10 @@ SAMPLED_SIGNALS, SAMPLE_SCATTER = 5, 0.3
 MOST_PROBES, MOST_MISSED = 2000, 300
 # A signal counts as missed if it reaches less than this share of the significance sought.
 MISSED_SHARE = 0.5
+# Beyond so many signals x nodes of events, the signals lie this far apart, which is about 2.5 widths of a peak.
+MANY_RATES, WIDE_SPACING = 2e6, 4.0
+# If finer nodes change no signal's significance by more than this share, the signals need not be sought again.
+SETTLED_Z = 0.1
 # They also adapt to what a toy's fit may reach: a signal larger by this share, and nuisance parameters so far astray.
 STRONGER, PROBE_SCATTER = 0.6, 2.5
 # Each fold that has anchors of its own multiplies their number. Fits look along every fold in any case.
@@ -63,6 +67,15 @@ def with_fold_starts(shifts: Shifts, fitter: Fitter, null: Array) -> Shifts:
     return folded if len(folded.large.lattice) <= most_starts else shifts
 
 
+def _probes(likelihood: Likelihood, ensemble: Array, signals: Array, shifts: Shifts) -> Array:
+    """The points that nodes must suit: the null, these signals at each shift, and what fits may reach from there."""
+    offsets = shifts.large.offsets
+    # Of many starts of the shifts, a spread will do.
+    top = shifted(likelihood, signals, offsets)[:: len(offsets) * len(signals) // MOST_PROBES + 1]
+    stronger = top + STRONGER * (top - likelihood.parameters.at_null(top))
+    return np.asarray(np.r_[ensemble[None], top, jittered(likelihood, stronger, PROBE_SCATTER)])
+
+
 def anchor(likelihood: Likelihood, ensemble: Array, levels: Array, shifts: Shifts) -> tuple[Asimov, QuickStatistic]:
     """Anchor every branch. The likelihood of the Asimov datasets has nodes that suit the signals which this finds.
 
@@ -72,21 +85,24 @@ def anchor(likelihood: Likelihood, ensemble: Array, levels: Array, shifts: Shift
         levels: The rising significances at which each branch has an anchor.
         shifts: The directions of the nuisance parameters along which each path is repeated.
     """
-    while True:
-        asimov = Asimov.of(likelihood, find_nulls(likelihood, ensemble))
-        quick = QuickStatistic(asimov, find_paths(asimov, levels[-1]), levels, shifts)
-        if not likelihood.is_adaptive:
-            return asimov, quick
+    asimov = Asimov.of(likelihood, find_nulls(likelihood, ensemble))
+    paths = find_paths(asimov, levels[-1])
+    while likelihood.is_adaptive:
+        _, points, residuals = asimov.reach(paths, np.full(len(paths), levels[-1]))
+        z, origins = np.linalg.norm(residuals, axis=1), paths.origin
         # A signal that the nodes miss has no residuals to tell it apart by.
-        missed = np.flatnonzero(quick.z[-1] < MISSED_SHARE * levels[-1])[:MOST_MISSED]
-        top = quick.points[-1][np.union1d(cover(quick.residuals[-1]), missed)]
-        # Of many starts of the shifts, a spread will do.
-        top = quick.shifted(top)[:: len(quick) // len(quick.paths) * len(top) // MOST_PROBES + 1]
-        stronger = top + STRONGER * (top - likelihood.parameters.at_null(top))
-        finer = likelihood.refined(np.r_[ensemble[None], top, jittered(likelihood, stronger, PROBE_SCATTER)])
+        missed = np.flatnonzero(z < MISSED_SHARE * levels[-1])
+        spacing = SPACING if len(paths) * likelihood.size < MANY_RATES or not likelihood.event_terms else WIDE_SPACING
+        chosen = np.union1d(cover(residuals, spacing), missed[:MOST_MISSED])
+        finer = likelihood.refined(_probes(likelihood, ensemble, points[chosen], shifts))
         if finer is likelihood:
-            return asimov, quick
-        likelihood = finer
+            break
+        likelihood, asimov = finer, Asimov.of(finer, find_nulls(finer, ensemble))
+        paths = find_paths(asimov, levels[-1])
+        found = np.linalg.norm(finer.residuals(asimov.expected(points), asimov.expected(origins)), axis=1)
+        if not len(missed) and np.allclose(found, z, rtol=SETTLED_Z):
+            break
+    return asimov, QuickStatistic(asimov, paths, levels, shifts)
 
 
 def _with_signal_scales(likelihood: Likelihood, quick: QuickStatistic) -> tuple[Likelihood, Array]:
