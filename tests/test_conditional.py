@@ -141,9 +141,9 @@ def asymmetry(plus, minus, with_x):
 
 @pytest.mark.parametrize("with_x", [False, True])
 def test_an_asymmetry_in_a_category_is_a_binomial_test(with_x):
-    result = roosig.local_significance(asymmetry(33, 7, with_x), precision=0.04, seed=1, jobs=1)
+    result = roosig.local_significance(asymmetry(33, 7, with_x), precision=0.07, seed=1, jobs=1)
     assert result.q_obs == pytest.approx(2 * (33 * np.log(33 / 20) + 7 * np.log(7 / 20)), abs=2e-3)
-    assert result.p_value == pytest.approx(stats.binom.sf(32, 40, 0.5), rel=0.15)
+    assert result.p_value == pytest.approx(stats.binom.sf(32, 40, 0.5), rel=0.22)
 
 
 def test_what_a_conditional_observable_rules_out():

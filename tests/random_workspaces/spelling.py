@@ -16,7 +16,6 @@ from .writer import Writer, set_edges
 SPELLING_STREAM = 1  # NumPy ignores trailing zeros in a seed, so (seed, 0) alone would repeat the model's numbers
 # Choices for which the manual allows a refusal in the place of the right answer.
 MAY_BE_REFUSED = {
-    "e: conditional, with no pdf",
     "category: the data have a state that the pdf lacks",
     "variable: narrowed under a histogram",
 }
