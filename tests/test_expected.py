@@ -200,6 +200,7 @@ def test_what_cannot_be_answered_is_refused():
     bump, shape = roosig.load_model(b.bump(bins=30)), b.bump_pdf()
     shape.factory("SUM::shape(f[0.1,0,1]*sig, bkg)")
     b.configure(b.add_data(shape, {"x": b.bump_events(50, 0)}), "shape", "f")
+    per_event = b.configure(b.add_data(b.bump_pdf(), {"x": b.bump_events(50, 0), "width": np.linspace(1, 3, 50)}))
     for model, signal, options, message in [
         (bump, "mue=1", {}, "Nearest: mu"),
         (bump, "nb=100", {}, "needs the value of a POI"),
@@ -209,6 +210,7 @@ def test_what_cannot_be_answered_is_refused():
         (bump, "mu=5", {"method": "asymptotic", "toys": 100}, "need --method toys"),
         (bump, "mu=5", {"prefit": True, "fit_at": "signal"}, "leave out --prefit"),
         (bump, "mu=1e4", {}, "over the limit of 35"),
+        (roosig.load_model(per_event, conditional="width"), "mu=5", {"prefit": True}, "conditional on width"),
         (shape, "f=0.1", {"prefit": True}, "not extended"),
         (b.configure(b.bump_pdf()), "mu=5", {"prefit": True}, "which variables of model are its observables"),
     ]:

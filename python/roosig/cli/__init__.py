@@ -1,6 +1,7 @@
 """The command line: exit codes, and a standard output that holds only the answer."""
 
 import atexit
+import ctypes
 import gc
 import io
 import logging
@@ -16,6 +17,8 @@ from roosig.cli.outcome import BAD_INPUT, INTERRUPTED, Outcome, stopped
 from roosig.cli.supervisor import supervised
 
 STDOUT, STDERR = 1, 2
+# The numbers of glibc's M_MMAP_THRESHOLD and M_TOP_PAD, with the bytes that they are set to.
+MALLOC_OPTIONS = {-3: 2**25, -2: 2**26}
 
 
 def _run_command() -> Outcome:
@@ -44,6 +47,10 @@ def _work() -> Outcome:
     # PyROOT compiles a wrapper for each method that it calls, and optimising them takes longer than the run.
     os.environ.setdefault("EXTRA_CLING_ARGS", "-O0")
     os.environ.setdefault("ROOT_BATCH", "1")
+    if sys.platform == "linux":
+        # Left to itself, glibc hands each large work array back to the system, and faults the next one in again.
+        for option, size in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
     # Nearly all objects come from imports and live to the end.
     gc.set_threshold(100_000)
     # Dask logs a traceback for each lost connection; roosig reports the loss itself.

@@ -15,7 +15,7 @@ from roosig.model.hypothesis import Hypothesis
 from roosig.model.points import SignalPoints
 from roosig.roofit.assembly import assemble
 from roosig.roofit.sources import Model
-from roosig.roofit.stand_in import Filled, layout, with_stand_in
+from roosig.roofit.stand_in import Filled, layout, refuse_conditional, with_stand_in
 from roosig.search.scan import ScanFit
 
 # Bins whose weights are all exactly 1 would be read as events. This factor is too close to 1 to change a fit.
@@ -26,9 +26,11 @@ LEAST_Q = 1e-300
 
 def blinded(model: Model, hypothesis: Hypothesis) -> Model:
     """The model with the data that it expects under the null, at the stored values. Events and counts are rounded."""
+    refuse_conditional(model.options.conditional)
     middle = [len(hypothesis.points) // 2]
     points = SignalPoints({name: values[middle] for name, values in hypothesis.points.columns.items()})
     evaluator = assemble(with_stand_in(model, layout), replace(hypothesis, points=points))
+    refuse_conditional({name for term in evaluator.series.structures[0].channels for name in term.conditional})
     likelihood = with_statistic(Likelihood.of(evaluator, evaluator.parameters), hypothesis.sides)
     null = likelihood.parameters.at_null(likelihood.parameters.start)[None]
     likelihood, channels = likelihood.refined(null), {}

@@ -17,7 +17,7 @@ PARTS: dict[str, Any] = {part.__name__: part for part in (ClsCurve, Curve, Grid,
 
 def _encoded(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return {TAG: "array", "dtype": value.dtype.str, "values": value.tolist()}
+        return {TAG: "array", "dtype": value.dtype.str, "shape": value.shape, "values": value.tolist()}
     if (name := type(value).__name__) in PARTS:
         return {TAG: name, **{field.name: getattr(value, field.name) for field in fields(value)}}
     return value.item()
@@ -26,7 +26,9 @@ def _encoded(value: Any) -> Any:
 def _decoded(entry: dict[str, Any]) -> Any:
     if (name := entry.pop(TAG, None)) is None:
         return entry
-    return np.array(entry["values"], entry["dtype"]) if name == "array" else PARTS[name](**entry)
+    if name == "array":
+        return np.array(entry["values"], entry["dtype"]).reshape(entry["shape"])
+    return PARTS[name](**entry)
 
 
 def to_json(description: dict[str, Any]) -> str:

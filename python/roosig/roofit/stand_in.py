@@ -1,16 +1,17 @@
 """Datasets that take the place of the observed one, for results that must not depend on it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.basics.errors import InputError
+from roosig.basics.errors import InputError, listing
 from roosig.model.terms import Bins
 from roosig.roofit.binning import find_edges, is_poisson_sum
 from roosig.roofit.channels import observed_factors, walk_channels
+from roosig.roofit.conditional import conditions_of
 from roosig.roofit.export import make_dataset
 from roosig.roofit.session import arg_set, by_name, inheriting, limits, private_copies, variables
 from roosig.roofit.sources import Model
@@ -97,10 +98,20 @@ def _fixed_total(channel: str) -> InputError:
     )
 
 
+def refuse_conditional(names: Collection[str]) -> None:
+    if names:
+        raise InputError(
+            f"the pdf is conditional on {listing(sorted(names))}, whose distribution only the observed data give, and "
+            "--prefit does not read them. Multiply the model by a pdf for that, and name it with --pdf."
+        )
+
+
 def layout(_workspace: Any, pdf: Any, config: Any, stored: Any) -> Any:
     """A dataset with the channels and bins of the ``stored`` one, if there is one, but with none of its contents."""
     observables = _observables(pdf, config, stored)
     channels = list(walk_channels(pdf, set(observables), "", {}))
+    listed = by_name(config.GetConditionalObservables()).keys() & observables.keys() if config else set()
+    refuse_conditional(listed.union(*(conditions_of(channel, set(observables)) for _, channel, _ in channels)))
     is_single = [not (channel.canBeExtended() or is_poisson_sum(channel)) for _, channel, _ in channels]
     if stored is not None and stored.InheritsFrom("RooDataHist"):
         if any(is_single):

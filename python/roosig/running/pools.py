@@ -16,6 +16,8 @@ from roosig.roofit.session import root
 from roosig.running.conditions import computing
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# These keep glibc from handing each large work array back to the system, and faulting the next one in again.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TOP_PAD_": str(2**26)}
 # Seconds to wait for a scheduler's first answer, and for one that the run can do without.
 DASK_TIMEOUT, DASK_PATIENCE = 15, 1
 _ROOT_LOCK = threading.Lock()
@@ -72,7 +74,7 @@ class Processes:
     def _new(self) -> Any:
         from loky import ProcessPoolExecutor
 
-        self._all.append(executor := ProcessPoolExecutor(1, initializer=_start_worker, env=ONE_THREAD))
+        self._all.append(executor := ProcessPoolExecutor(1, initializer=_start_worker, env=ONE_THREAD | KEEP_MEMORY))
         executor.submit(_warm_up)
         return executor
 
