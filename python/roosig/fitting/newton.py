@@ -119,12 +119,12 @@ def newton(
 class _DenseSteps:
     """Steps by each fit's Hessian ``[dataset, parameter, parameter]``, corrected by what its last step has shown."""
 
-    expand, settled = staticmethod(Quadratic.at), SETTLED
+    expand = staticmethod(Quadratic.at)
 
     def __init__(self, datasets: int, parameters: int, patient: bool) -> None:
         self._step, self._gradient, self._predicted_change = np.zeros((3, datasets, parameters))
         self._learned, self._patient = np.empty((datasets, parameters, parameters)), patient
-        self._uncorrected = self._learned
+        self._uncorrected, self.settled = self._learned, SETTLED
 
     def step(self, rows: Array, model: Quadratic, iteration: int, below: Array, above: Array) -> tuple[Array, Array]:
         """Return the step and the EDM, after a BFGS update of the Hessian."""
@@ -152,17 +152,17 @@ class _DenseSteps:
 
 
 class _LowRankSteps:
-    """The same in the space of the bins."""
+    """Steps in the space of the bins, which need no memory of earlier ones."""
 
-    expand, settled = staticmethod(LowRank.at), SETTLED_IN_BINS
+    expand = staticmethod(LowRank.at)
 
-    def __init__(self, datasets: int, parameters: int, patient: bool) -> None:
-        pass
+    def __init__(self, *_: object) -> None:
+        self.settled = SETTLED_IN_BINS
 
     def step(self, rows: Array, model: LowRank, iteration: int, below: Array, above: Array) -> tuple[Array, Array]:
         return model.step(below, above)
 
-    def record(self, rows: Array, step: Array, model: LowRank) -> None:
+    def record(self, *_: object) -> None:
         pass
 
 
