@@ -27,8 +27,8 @@ def _extent(chart: Chart, left: float, right: float) -> tuple[float, float]:
             heights.append(chart.y.shares(np.array([mark.y])))
             continue
         outlines = [mark.low, mark.high] if isinstance(mark, Band) else [mark.y]
-        if isinstance(mark, Markers) and mark.high is not None:
-            outlines.append(mark.high)
+        if isinstance(mark, Markers):
+            outlines += [end for end in (mark.low, mark.high) if end is not None]
         for x, *ys in pieces(chart.x.shares(mark.x), *(chart.y.shares(outline) for outline in outlines)):
             if x[0] <= right and x[-1] >= left:
                 heights += [np.r_[y[(left <= x) & (x <= right)], np.interp([left, right], x, y)] for y in ys]
