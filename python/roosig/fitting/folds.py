@@ -222,6 +222,7 @@ def find_folds(likelihood: Likelihood, nominal: Nominal, columns: Array, null: A
         elif (values := at_signal.folded_values(column, low[column], high[column])) is not None:
             # One that only the signal's fit shows may still be of the background, and so have a table.
             with_signal, without = (Fold.of(likelihood, column, values, point) for point in (signal, null))
-            is_shared = np.allclose(*(np.diff(np.asarray(own.table), axis=0) for own in (with_signal, without)))
+            one, other = (np.diff(np.asarray(own.table), axis=0) for own in (with_signal, without))
+            is_shared = np.allclose(one, other)
             folds[column] = without if is_shared else Fold.of(likelihood, column, values, None)
     return folds

@@ -31,7 +31,7 @@ def _responses(
     if suits_low_rank(derivatives):
         model, slopes = LowRank.fisher(derivatives, data, points, rates, nodes)
         solved = model.solved(np.concatenate([slopes, np.broadcast_to(units, (len(points), *units.shape))], 2), ~inside)
-        return slopes, *np.split(solved, [slopes.shape[2]], axis=2)
+        return slopes, solved[..., : len(nodes)], solved[..., len(nodes) :]
     slopes = derivatives.jacobian(points, rates)[0] * inside[..., None]
     whiten = whitening(slopes, likelihood.variance(rates))
     covariance, slopes = whiten.transpose(0, 2, 1) @ whiten, slopes[..., nodes]
