@@ -19,12 +19,14 @@ from roosig.search.limit_scan import LimitScan
 from roosig.search.minima_check import with_needed_restarts
 from roosig.search.toy_profiles import ToyProfiles
 from roosig.stats.cls_estimate import ClsToys, q_tilde
+from roosig.stats.knots import Knots
 from roosig.stats.toys import TIE
 
 # The pilot has so many toys, and mends the knots at most so many times.
-PILOT_TOYS, MOST_ROUNDS = 192, 5
-# Of those it fits about this work, in the units of `toy_cost`, with datasets of all points together within these.
-PILOT_WORK, FEWEST_FITTED, MOST_FITTED = 2e5, 48, 400
+PILOT_TOYS, MOST_ROUNDS = 192, 8
+# Of those it fits about this work, in the units of `toy_cost`, with datasets of all points together within these, and
+# at least so many of each point.
+PILOT_WORK, FEWEST_FITTED, MOST_FITTED, FEWEST_EACH = 2e5, 48, 400, 4
 # A quick √q that is off by σ multiplies the variance by about 1 + 2σ / chance. A toy is fitted with the least chance
 # plus σ, which saves a third of the fits even at the largest σ. Above that, all toys are fitted. The
 # estimate is unbiased for any chance; with a lower one, the slips would be too few to show their own variance.
@@ -57,21 +59,56 @@ def _fit_chance(profiles: ToyProfiles, quick: Array, exact: Array) -> float:
     return round(LEAST_CHANCE + sigma, 2) if sigma < LARGEST_SIGMA else 1.0
 
 
-def _fitted(scan: LimitScan, sampler: LimitSampler, batch: Batch, datasets: Array, observed: Array) -> LimitPlan:
-    """Fit some of the pilot's toys: again with restarts, and the data too, if those find lower minima."""
-    profiles = sampler.profiles
-    count = np.clip(PILOT_WORK / toy_cost(scan.profiler.likelihood), FEWEST_FITTED, MOST_FITTED) / len(datasets)
-    datasets = datasets[:, np.unique(np.linspace(0, PILOT_TOYS - 1, max(int(count), 4)).astype(int))]
-    while True:
-        exact, converged, fits = profiles.exact(batch, datasets)
-        fitter = profiles.profiler.fitter
-        careful = with_needed_restarts(fitter, scan.observed.survey.nominal, batch, np.arange(len(batch)), fits)
-        if careful is fitter:
-            break
-        profiles = profiles.with_fitter(careful)
-        observed = profiles.of_data(scan)
-    chance = _fit_chance(profiles, profiles.quick(batch.weights, datasets), exact) if converged.all() else 1.0
-    return LimitPlan(replace(sampler, profiles=profiles, fit_chance=chance), observed)
+@dataclass(frozen=True, eq=False)
+class _Pilot:
+    """Toys at some signal points, which `LimitSampler.draw` describes, and the profile of the data there."""
+
+    scan: LimitScan
+    points: Array
+    sampler: LimitSampler
+    batch: Batch
+    datasets: Array
+    log_weights: Array
+    observed: Array
+
+    @classmethod
+    def of(cls, scan: LimitScan, points: Array, knots: list[Knots], rng: np.random.Generator) -> "_Pilot":
+        profiles = ToyProfiles(scan, points, knots)
+        mixtures = limit_mixtures(scan, points, profiles)
+        if (effort := draw_checked(mixtures[len(points) // 2], PILOT_TOYS, rng)[0].effort) != mixtures[0].effort:
+            mixtures = [Mixture(own.likelihood, own.ensemble, own.components, effort) for own in mixtures]
+        sampler = LimitSampler(profiles, mixtures, scan.null_of[points])
+        return cls(scan, points, sampler, *sampler.draw(PILOT_TOYS, rng), profiles.of_data(scan))
+
+    def mended(self, is_last: bool) -> dict[int, Knots]:
+        """Better knots for those signal points that need them."""
+        profiles, weights, better = self.sampler.profiles, self.batch.weights, {}
+        found = (
+            profiles.exact(self.batch, self.datasets)[0] if profiles.are_few else profiles.quick(weights, self.datasets)
+        )
+        for place, (point, knots, columns) in enumerate(
+            zip(self.points, profiles.knots, profiles.columns, strict=True)
+        ):
+            toys = ClsToys.of_pilot(knots, self.observed[columns], self.log_weights[:, columns], found[:, columns])
+            own = mended_knots(self.scan, point, profiles, place, toys, weights[self.datasets[place]], is_last)
+            better |= {} if own is knots else {int(point): own}
+        return better
+
+    def plan(self) -> LimitPlan:
+        """Fit some of the toys: again with restarts, and the data too, if those find lower minima."""
+        scan, batch, profiles, observed = self.scan, self.batch, self.sampler.profiles, self.observed
+        count = np.clip(PILOT_WORK / toy_cost(scan.profiler.likelihood), FEWEST_FITTED, MOST_FITTED) / len(self.points)
+        datasets = self.datasets[:, np.unique(np.linspace(0, PILOT_TOYS - 1, max(int(count), FEWEST_EACH)).astype(int))]
+        while True:
+            exact, converged, fits = profiles.exact(batch, datasets)
+            fitter = profiles.profiler.fitter
+            careful = with_needed_restarts(fitter, scan.observed.survey.nominal, batch, np.arange(len(batch)), fits)
+            if careful is fitter:
+                break
+            profiles = profiles.with_fitter(careful)
+            observed = profiles.of_data(scan)
+        chance = _fit_chance(profiles, profiles.quick(batch.weights, datasets), exact) if converged.all() else 1.0
+        return LimitPlan(replace(self.sampler, profiles=profiles, fit_chance=chance), observed)
 
 
 def plan_limit_toys(scan: LimitScan, points: Array) -> LimitPlan:
@@ -81,26 +118,11 @@ def plan_limit_toys(scan: LimitScan, points: Array) -> LimitPlan:
         scan: The fits of the observed data, with the asymptotic limits.
         points: The indices of the signal points.
     """
-    knots, rng = [first_knots(scan, point) for point in points], stream(0, Stream.PILOT)
+    knots, rng = {point: first_knots(scan, point) for point in points.tolist()}, stream(0, Stream.PILOT)
+    pending = dict(knots)
     for attempt in range(MOST_ROUNDS):
-        profiles = ToyProfiles(scan, points, knots)
-        mixtures = limit_mixtures(scan, points, profiles)
-        effort = draw_checked(mixtures[len(points) // 2], PILOT_TOYS, rng)[0].effort
-        mixtures = [
-            own if own.effort == effort else Mixture(own.likelihood, own.ensemble, own.components, effort)
-            for own in mixtures
-        ]
-        sampler = LimitSampler(profiles, mixtures, scan.null_of[points])
-        batch, datasets, log_weights = sampler.draw(PILOT_TOYS, rng)
-        quick = profiles.exact(batch, datasets)[0] if profiles.are_few else profiles.quick(batch.weights, datasets)
-        observed = profiles.of_data(scan)
-        knots = []
-        for place, (own, columns) in enumerate(zip(profiles.knots, profiles.columns, strict=True)):
-            toys = ClsToys.of_pilot(own, observed[columns], log_weights[:, columns], quick[:, columns])
-            is_last = attempt == MOST_ROUNDS - 1
-            knots.append(
-                mended_knots(scan, points[place], profiles, place, toys, batch.weights[datasets[place]], is_last)
-            )
-        if all(new is old for new, old in zip(knots, profiles.knots, strict=True)):
+        pilot = _Pilot.of(scan, np.array(list(pending)), list(pending.values()), rng)
+        if not (pending := pilot.mended(is_last=attempt == MOST_ROUNDS - 1)):
             break
-    return _fitted(scan, sampler, batch, datasets, observed)
+        knots |= pending
+    return (pilot if len(pilot.points) == len(points) else _Pilot.of(scan, points, list(knots.values()), rng)).plan()

@@ -4,9 +4,10 @@ import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError
+from roosig.likelihood.likelihood import Likelihood
 from roosig.search.limit_scan import LimitScan
 from roosig.search.point_scan import WELL_EXCLUDED
-from roosig.search.toy_profiles import ToyProfiles
+from roosig.search.toy_profiles import SAME_MU, ToyProfiles
 from roosig.stats.cls import EXPECTED, OBSERVED
 from roosig.stats.cls_estimate import ClsToys
 from roosig.stats.knots import ORDER, Knots
@@ -23,8 +24,11 @@ SCATTER_SHARE, TOLERANCE, RELATIVE_TOLERANCE = 0.2, 0.012, 2e-3
 LARGEST_GAP = 4.0
 # A point has at most so many segments. If an error is then still this many times too large, toys are refused.
 MOST_SEGMENTS, HOPELESS = 10, 8.0
-# The μ at which the fit of the data changes to another pdf of a RooMultiPdf is found by so many bisections.
-BISECTIONS = 6
+# The fit of the data may jump to another minimum or another pdf as μ grows. A jump is sought by so many bisections,
+# and is one if they leave more than this share of the distance, where a smooth path leaves 1 / 32.
+BISECTIONS, JUMP_SHARE = 5, 0.15
+# What is left of a segment beside a jump is dropped if it is shorter than this share of μ.
+SHORTEST = 10 * SAME_MU
 
 
 def _merged(windows: Array) -> Knots:
@@ -84,26 +88,33 @@ def _excess(profiles: ToyProfiles, place: int, weights: Array) -> Array:
     error = logs[:, profiles.at_knots[place]] @ knots.matrix(mu[inside]).T - logs[:, inside]
     error /= TOLERANCE + RELATIVE_TOLERANCE * logs[:, inside]
     np.maximum.at(excess, segment[inside], np.abs(error.mean(axis=0)) + SCATTER_SHARE * error.std(axis=0))
-    expected = likelihood.expected(likelihood.rates(profiles.ensembles(place))).reshape(len(excess), ORDER, -1)
-    residuals = likelihood.residuals(*(own.reshape(-1, likelihood.size) for own in (expected[:, 1:], expected[:, :-1])))
-    gaps = np.linalg.norm(residuals, axis=1).reshape(len(excess), -1).max(axis=1) / LARGEST_GAP
+    gaps = np.r_[_steps(likelihood, profiles.ensembles(place)), 0].reshape(-1, ORDER)[:, :-1].max(axis=1) / LARGEST_GAP
     return np.asarray(np.maximum(excess, np.where(gaps > 1, HOPELESS * gaps, 0)))
 
 
-def _halves(scan: LimitScan, point: int, low: float, high: float) -> list[list[float]]:
-    """Split a segment in its middle, or where the ensemble jumps to another pdf, as no polynomial can follow that."""
-    envelopes = list(scan.profiler.likelihood.parameters.envelopes)
+def _steps(likelihood: Likelihood, points: Array) -> Array:
+    """The standard deviations from the ensemble at each point to that at the next."""
+    expected = likelihood.expected(likelihood.rates(points))
+    return np.asarray(np.linalg.norm(likelihood.residuals(expected[1:], expected[:-1]), axis=1))
 
-    def pdfs(mu: float) -> list[float]:
-        return list(scan.ensembles(np.array([point]), [np.array([mu])])[0, envelopes]) if envelopes else []
 
-    before, after, first = low, high, pdfs(low)
-    if first == pdfs(high):
-        before = after = ((low**0.5 + high**0.5) / 2) ** 2
-    for _ in range(BISECTIONS if after > before else 0):
-        middle = (before + after) / 2
-        before, after = (middle, after) if pdfs(middle) == first else (before, middle)
-    return [pair for pair in ([low, before], [after, high]) if pair[1] > pair[0]]
+def _halves(scan: LimitScan, point: int, profiles: ToyProfiles, place: int, ends: Array) -> list[list[float]]:
+    """Split a segment in its middle, or where the ensemble jumps, as no polynomial can follow that."""
+    likelihood, mu, (low, high) = profiles.profiler.likelihood, profiles.mu[profiles.anchors[place]], ends
+    inside = np.flatnonzero((mu >= low * (1 - SAME_MU)) & (mu <= high * (1 + SAME_MU)))
+    mu, points = mu[inside], profiles.expansions.points[profiles.anchors[place]][inside]
+    steps = _steps(likelihood, points)
+    # The interval in which the ensemble moves fastest, against the intervals beside it.
+    speed = np.pad(steps / np.diff(mu), 1, "reflect")
+    first = int((2 * speed[1:-1] - speed[:-2] - speed[2:]).argmax())
+    mu, points, step = mu[first : first + 2], points[first : first + 2], steps[first]
+    for _ in range(BISECTIONS):
+        mu = np.insert(mu, 1, mu.mean())
+        points = np.insert(points, 1, scan.ensembles(np.array([point]), [mu[1:2]]), axis=0)
+        half = int((both := _steps(likelihood, points)).argmax())
+        mu, points, step = mu[half : half + 2], points[half : half + 2], both[half]
+    before, after = mu if step > JUMP_SHARE * steps[first] else [((low**0.5 + high**0.5) / 2) ** 2] * 2
+    return [pair for pair in ([low, before], [after, high]) if pair[1] > pair[0] * (1 + SHORTEST)]
 
 
 def mended_knots(
@@ -132,5 +143,8 @@ def mended_knots(
     if excess.max() <= 1:
         return _widened(scan, point, knots, toys)
     worst = np.argsort(-excess)[: min(np.count_nonzero(excess > 1), MOST_SEGMENTS - len(excess))]
-    pieces = [_halves(scan, point, *ends) if index in worst else [ends] for index, ends in enumerate(knots.segments)]
+    pieces = [
+        _halves(scan, point, profiles, place, ends) if index in worst else [ends]
+        for index, ends in enumerate(knots.segments)
+    ]
     return Knots(np.concatenate(pieces))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.stats.cls import CURVES, EXPECTED, OBSERVED, ClsCurve, in_sigmas, last_crossing
+from roosig.stats.cls import CURVES, EXPECTED, MEDIAN, OBSERVED, ClsCurve, in_sigmas, last_crossing
 from roosig.stats.cls_estimate import LEVELS, ClsToys, LimitToys
 from roosig.stats.knots import Knots, columns_of
 
@@ -120,7 +120,17 @@ def point_limits(toys: ClsToys, cl: float, work: float) -> PointLimits:
         curves.add(more)
     values, cls = curves.crossings(curves.logs[:, :CURVES]), np.exp(curves.logs[:, :CURVES])
     curve = ClsCurve(curves.mu, cls, np.nan_to_num(cls[:, OBSERVED] * curves.observed_error))
-    return PointLimits(values, curves.errors(values), curve)
+    errors = curves.errors(values)
+    # With few toys, chance can put an outer band inside the next.
+    for outer, inner in (
+        (MEDIAN - 1, MEDIAN),
+        (MEDIAN - 2, MEDIAN - 1),
+        (MEDIAN + 1, MEDIAN),
+        (MEDIAN + 2, MEDIAN + 1),
+    ):
+        if np.isfinite(values[[outer, inner]]).all() and (values[outer] - values[inner]) * (outer - inner) < 0:
+            values[outer] = values[inner]
+    return PointLimits(values, errors, curve)
 
 
 def limits_of_table(
