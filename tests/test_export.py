@@ -60,6 +60,7 @@ def test_every_result_makes_one_valid_submission(results, tmp_path, monkeypatch)
         each["name"]: each["description"] for each in yaml.safe_load_all(Path("out/submission.yaml").read_text())
     }
     assert "Before the fit" in described["limit_limits_2"]
+    assert ("limit_cls" in described, "limit_cls_2" in described) == (True, False)
     assert "assumed" in described["global_summary_2"]
 
 
@@ -84,6 +85,8 @@ def test_other_tables(results, tmp_path):
     assert (sum(column(path, "data")), column(path, "x_low")[0], column(path, "x_high")[-1]) == (15190, 100, 160)
     (path,) = roosig.export(replace(results["count"], best_point={"q": 7.0}), csv=tmp_path / "q.csv")
     assert (column(path, "point_q"), column(path, "q")) == ([7], [results["count"].q_obs])
+    (path,) = roosig.export(results["blind"], csv=tmp_path / "cls.csv", table="cls")
+    assert column(path, "mu") == [mu for curve in results["blind"].cls_curves for mu in curve.mu]
     with pytest.raises(InputError, match="Nearest: limits"):
         roosig.export(results["limit"], csv=tmp_path / "no.csv", table="limit")
 

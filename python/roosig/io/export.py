@@ -116,7 +116,7 @@ def export(
     if table is not None:
         if not isinstance(table, str) or table not in found:
             raise not_found("table", str(table), found, "the result")
-        found = {table: found[table]}
+    found = {name: own for name, own in found.items() if (name == table if table else not own.is_on_request)}
     files = {folder / name: content for name, content in submission_files(found).items()} if folder else {}
     if file:
         if file in files:

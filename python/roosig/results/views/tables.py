@@ -49,6 +49,8 @@ class Table:
     description: str
     where: list[Column]
     what: list[Column]
+    # A table that can outgrow what HEPData accepts, and that few papers need, is written only if it is named.
+    is_on_request: bool = False
 
 
 def _parameters(result: BaseRecord, columns: Mapping[str, Any]) -> list[Column]:
@@ -166,7 +168,7 @@ def _of_limits(result: LimitRecord) -> Iterator[tuple[str, Table]]:
     what = [] if result.prefit else [Column("cls", "Observed CL_{s}", observed, error)]
     what += _quantiles("expected", "Expected CL_{s}", expected, None)
     description = f"CLs against the parameter of interest ({method_name(result.method)})."
-    yield "cls", Table(description, _parameters(result, where), what)
+    yield "cls", Table(description, _parameters(result, where), what, is_on_request=len(curves) > 1)
 
 
 def _of_fits(result: BaseRecord) -> Iterator[tuple[str, Table]]:
