@@ -113,9 +113,8 @@ def export(
         raise InputError("a CSV file holds one table, so give one result, or choose a --table.")
     _check_new(folder, file)
     found = _named_tables(given)
-    if table is not None:
-        if not isinstance(table, str) or table not in found:
-            raise not_found("table", str(table), found, "the result")
+    if table is not None and table not in list(found):
+        raise not_found("table", str(table), found, "the result")
     found = {name: own for name, own in found.items() if (name == table if table else not own.is_on_request)}
     files = {folder / name: content for name, content in submission_files(found).items()} if folder else {}
     if file:
