@@ -1,7 +1,7 @@
 """The toys that a proposal learns from: those in the tail or next to it, from every round so far."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -35,6 +35,13 @@ class Round:
     mixture: Mixture
     batch: Batch
     fits: RatioFits
+    _known: dict[Mixture, Array] = field(default_factory=dict)
+
+    def log_weights_by(self, mixture: Mixture) -> Array:
+        """The ln w of all its toys in a mixture. Later rounds ask again, and on a toy's own events that is slow."""
+        if mixture not in self._known:
+            self._known[mixture] = mixture.log_weights(self.batch)
+        return self._known[mixture]
 
 
 class Tail:
@@ -61,7 +68,8 @@ class Tail:
 
     def log_weights_by(self, mixture: Mixture) -> Array:
         """The ln w that these toys would have in another mixture."""
-        return np.asarray(-log_sum_exp(self.log_densities(mixture)))
+        pairs = zip(self.rounds, self._near, strict=True)
+        return np.concatenate([one.log_weights_by(mixture)[fits.dataset] for one, fits in pairs])
 
     @property
     def effective(self) -> float:
