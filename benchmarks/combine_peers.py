@@ -52,7 +52,7 @@ def significances(path):
 
 
 def seconds_for_a_toy(path, settings, counts):
-    words = ["-M", "HybridNew", "--LHCmode", "LHC-significance", "--fullBToys", "-i", 1, "-s", 1, *settings]
+    words = ["-M", "HybridNew", "--LHCmode", "LHC-significance", "-i", 1, "-s", 1, *settings]
     with scratch():
         few, many = (process("combine", path, *words, "-T", count)[0] for count in counts)
     return (many - few) / (counts[1] - counts[0])

@@ -8,7 +8,7 @@ import builders as b
 import roosig
 import truths
 from builders import ROOT
-from roosig.likelihood.bins import BinTerm
+from roosig.likelihood.likelihood import Likelihood
 from truths import assert_p
 
 
@@ -58,13 +58,13 @@ def test_roofits_convention_is_shown_where_it_matters():
 
 
 def test_few_nodes_and_none_extra_for_templates(monkeypatch):
-    nodes_for_each_bin, draw = [], BinTerm.draw
+    nodes_for_each_bin, draw = [], Likelihood.draw
 
-    def counted(term, *arguments):
-        nodes_for_each_bin.append(term.nodes.shape[1] / term.size)
-        return draw(term, *arguments)
+    def counted(likelihood, *arguments):
+        nodes_for_each_bin.extend(term.nodes.shape[1] / term.size for term in likelihood.terms if term.spec.bins)
+        return draw(likelihood, *arguments)
 
-    monkeypatch.setattr(BinTerm, "draw", counted)
+    monkeypatch.setattr(Likelihood, "draw", counted)
     roosig.local_significance(
         b.histfactory({"ch": {"data": [14, 31], "signal": [4, 6], "background": [4, 15]}}), toys=9
     )

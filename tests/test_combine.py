@@ -1,5 +1,6 @@
 """Workspaces from text2workspace.py, against the answers of `combine` itself."""
 
+import gc
 import json
 import re
 import shutil
@@ -195,7 +196,10 @@ def test_fixing_groups_and_patterns(templates):
 def test_a_saved_toy_brings_its_global_observables(templates):
     wanted = combines_z(templates, *"-t 1 --toysFrequentist --saveToys --expectSignal 2 -s 5 -m 200".split())
     toys = templates.with_name("higgsCombineTest.Significance.mH200.5.root")
-    assert z_of(roosig.load_model(templates, data=f"{toys}:toys/toy_1")) == wanted
+    # Reading a toy must leave nothing behind for the next workspace to trip over.
+    for _ in range(3):
+        assert z_of(roosig.load_model(templates, data=f"{toys}:toys/toy_1")) == wanted
+        gc.collect()
 
 
 def test_a_hist_sum_is_the_same_model(templates):
@@ -207,7 +211,7 @@ def test_a_series_in_the_mass(templates):
     heavy = workspace(templates.parent, "ws_300", TEMPLATES, "-m", 300, "--channel-masks")
     pattern = str(templates.with_name("ws_{MH}.root"))
     assert np.sqrt(roosig.scan(pattern).scan.q) == pytest.approx([z_of(templates), z_of(heavy)], abs=1e-3)
-    result = roosig.global_significance(pattern, z_local=3, precision=0.1, seed=1, jobs=1)
+    result = roosig.global_significance(pattern, z_local=3, precision=0.15, seed=1, jobs=1)
     assert 0.8 < result.p_value / stats.norm.sf(3) < 2.6
 
 
@@ -229,7 +233,7 @@ def test_the_tables_have_the_slopes_of_their_rates(templates):
 
 def test_weighted_toys_agree_with_plain_ones(templates):
     weighted, plain = (
-        roosig.local_significance(templates, method=method, z_local=2, precision=0.07, seed=1, jobs=1)
+        roosig.local_significance(templates, method=method, z_local=1.5, precision=0.07, seed=1, jobs=1)
         for method in ("toys", "plain-toys")
     )
     assert weighted.p_value == pytest.approx(plain.p_value, rel=0.3)

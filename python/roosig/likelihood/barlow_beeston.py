@@ -9,6 +9,7 @@ where an empty bin's rate is clipped at zero, and could not leave the plateau be
 """
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -26,7 +27,7 @@ ROUNDING_COUNT = 1e-5
 class _Channel:
     """The arrays are ``[bin, slot]``, for the slots of the stack that are ``used``."""
 
-    def __init__(self, stack: MorphedStack, rows: slice, volume: Array, known: dict[int, tuple[float, ...]]) -> None:
+    def __init__(self, stack: MorphedStack, rows: slice, volume: Array, known: Mapping[int, tuple[float, ...]]) -> None:
         self.stack, self.rows, self.volume, self.columns = stack, rows, volume, stack.slots[0]
         self.used = np.isin(self.columns, list(known))
         table = np.array([[known.get(column, (0, 0, 0)) for column in own] for own in self.columns.tolist()])

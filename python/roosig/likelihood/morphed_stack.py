@@ -61,7 +61,9 @@ class _Slopes:
 
         # ∂r/∂(raw shape), but for what normalising takes from every bin.
         weights, is_open = (state.yields / state.sums)[..., None], state.raw > FLOOR
-        by_shape = weights * (is_open + state.relative * (1 if channel.shifts_raw else is_open))
+        by_shape = weights * is_open
+        if channel.shifts.is_relative.any():
+            by_shape += state.relative * (weights if channel.shifts_raw else by_shape)
         turn = morphs.rounded(points, 1)
         moved = turn[..., None] * morphs.even
         moved += morphs.odd

@@ -141,7 +141,8 @@ class MorphedChannel:
     @cached_property
     def _morph_table(self) -> Array:
         of = incidence(self.morphs.process, len(self.scale))[..., None]
-        return np.r_[of * self.morphs.odd[:, None], of * self.morphs.even[:, None]].reshape(-1, self.nominal.size)
+        table = np.concatenate([of * self.morphs.odd[:, None], of * self.morphs.even[:, None]])
+        return table.reshape(-1, self.nominal.size)
 
     def _added(self, amounts: Array, chosen: Array) -> Array | float:
         if not chosen.any():
@@ -161,10 +162,14 @@ class MorphedChannel:
         raw += self.nominal
         shapes, sums = np.maximum(raw, FLOOR), np.ones_like(yields)
         if self.is_normalised:
-            sums = shapes @ self.volume
-            shapes /= sums[..., None]
-        amounts, is_whole = shifts.amount.at(points), shifts.process < 0
-        error, whole = np.sqrt(yields**2 @ self.errors**2), np.zeros((len(points), len(self.volume)))
+            sums = (shapes.reshape(-1, len(self.volume)) @ self.volume).reshape(yields.shape)
+            shapes *= 1 / sums[..., None]
+        whole = np.zeros((len(points), len(self.volume)))
+        if not len(shifts.bin):
+            return ChannelState(
+                factors, yields, raw, shapes, sums, whole, whole, 0.0, 0.0, (yields[:, None] @ shapes)[:, 0]
+            )
+        amounts, is_whole, error = shifts.amount.at(points), shifts.process < 0, np.sqrt(yields**2 @ self.errors**2)
         whole[:, shifts.bin[is_whole]] = amounts[:, is_whole]
         own, relative = self._added(amounts, ~is_whole & ~shifts.is_relative), self._added(amounts, shifts.is_relative)
         shifted = (

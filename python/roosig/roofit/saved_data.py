@@ -8,7 +8,7 @@ from typing import Any
 from roosig.basics.errors import InputError, listing, not_found
 from roosig.roofit.choices import Options
 from roosig.roofit.files import FileContent, keys_of, open_file
-from roosig.roofit.session import owned
+from roosig.roofit.session import loops, owned
 
 # FILE.root, or FILE.root:PATH.
 IN_FILE = re.compile(r"(.+\.root)(?::(.*))?")
@@ -25,8 +25,11 @@ def with_data_file(options: Options) -> Options:
 def read_saved(key: Any, file: Any, path: str) -> Any:
     """The dataset under a key. Combine stores a toy's global observables beside it, as ``PATH_snapshot``."""
     data = owned(key.ReadObj())
-    if snapshot := dict(keys_of(file, "RooArgSet")).get(f"{path}_snapshot"):
-        data.setGlobalObservables(owned(snapshot.ReadObj()))
+    stored = dict(keys_of(file, "RooArgSet")).get(f"{path}_snapshot")
+    snapshot = owned(stored.ReadObj()) if stored else None
+    loops().finish_reading()
+    if snapshot:
+        data.setGlobalObservables(snapshot)
     data.SetName(path)
     return data
 

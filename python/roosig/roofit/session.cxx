@@ -175,6 +175,15 @@ RooWorkspace *read_workspace(TKey &key)
    return workspace;
 }
 
+// RooFit leaves the last step of reading a variable to the next workspace that is read, and crashes if it has gone.
+void finish_reading()
+{
+   struct Reader : RooAbsArg {
+      using RooAbsArg::ioStreamerPass2Finalize;
+   };
+   Reader::ioStreamerPass2Finalize();
+}
+
 // The datasets and other objects of a workspace, as an array that PyROOT walks without compiling anything.
 void contents(RooWorkspace &workspace, TObjArray &out)
 {

@@ -5,6 +5,7 @@ faults; it is also wrong for a fixed coefficient range with a constraint, and cr
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,7 @@ from roosig.roofit.session import (
     variables,
 )
 from roosig.roofit.stored_term import StoredTerm
+from roosig.roofit.summands import may_have_product, precise_integrals
 from roosig.roofit.table import Table
 
 
@@ -112,7 +114,12 @@ class CreatedNll:
         if given := {name for term in channels for name in term.conditional} - distributed:
             self._sets["ConditionalObservables"] = arg_set(nodes[name] for name in sorted(given))
         extended = any(term.extended for term in channels)
-        self._nlls = [
+        self._has_product = any(may_have_product(term) for term in channels)
+        with precise_integrals() if self._has_product else nullcontext():
+            self._nlls = self._created(pdf, set(columns), extended)
+
+    def _created(self, pdf: Any, columns: set[str], extended: bool) -> list[Any]:
+        return [
             piece.createNLL(
                 self._data,
                 EvalBackend="legacy",
@@ -121,7 +128,7 @@ class CreatedNll:
                 # Left to itself, RooFit drops every channel's yield if one channel has none.
                 **({"Extended": extended} if piece.InheritsFrom("RooSimultaneous") else {}),
             )
-            for place, piece in enumerate(_peeled(pdf, set(columns)))
+            for place, piece in enumerate(_peeled(pdf, columns))
         ]
 
     def _dataset(self, model: StoredModel, columns: list[str]) -> Any:
@@ -145,7 +152,8 @@ class CreatedNll:
 
     def at(self, values: Mapping[str, float]) -> float:
         self.set(values)
-        return float(sum(nll.getVal() for nll in self._nlls))
+        with precise_integrals() if self._has_product else nullcontext():
+            return float(sum(nll.getVal() for nll in self._nlls))
 
     def offset(self, term: TermEvaluator, points: Array, nodes: Array | None, totals: Array) -> Array | float:
         own = self._channels.get(term.name)

@@ -4,19 +4,22 @@ RooFit integrates such a product one value at a time, whenever a parameter moves
 an error of about 1e-4, which a million events can see. Here the factors are evaluated on a fixed rule instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from roosig.basics.arrays import Array, distinct_rows
 from roosig.roofit.function import Function
-from roosig.roofit.session import factors, members, variables
+from roosig.roofit.session import factors, inheriting, members, root, variables
 from roosig.roofit.stored_term import StoredTerm
 
 # The rule has so many Gauss-Legendre nodes in each bin, or in each of at least so many equal parts of the bins. If
 # that is too coarse, the check against createNLL fails, and RooFit evaluates the channel.
 ORDER, FEWEST_PARTS = 2, 256
+# RooFit's own absolute tolerance of 1e-7 is coarse for a small integral. These are the ones for the check.
+LEAST_INTEGRAL, PRECISE = 1e-100, 1e-9
 
 
 def _shapes(pdf: Any, observable: str) -> list[Any]:
@@ -29,6 +32,28 @@ def has_product(pdf: Any, term: StoredTerm) -> bool:
         return False
     shapes = [len(_shapes(summand, term.observables[0])) for summand in members(pdf.pdfList())]
     return not term.fit_range and len(shapes) == pdf.coefList().size() and min(shapes) > 0 and max(shapes) > 1
+
+
+def may_have_product(term: StoredTerm) -> bool:
+    """Whether it `has_product`, for some choice of each RooMultiPdf."""
+    if not term.bins or not term.pdf.InheritsFrom("RooAddPdf"):
+        return False
+    products = inheriting(term.pdf, "RooProdPdf")
+    return len(term.observables) == 1 and any(len(_shapes(pdf, term.observables[0])) > 1 for pdf in products)
+
+
+@contextmanager
+def precise_integrals() -> Iterator[None]:
+    """Make RooFit's numeric integrals about as good as the rule, to compare the two. They keep what they first see."""
+    config = root().RooAbsReal.defaultIntegratorConfig()
+    absolute, relative = config.epsAbs(), config.epsRel()
+    config.setEpsAbs(LEAST_INTEGRAL)
+    config.setEpsRel(PRECISE)
+    try:
+        yield
+    finally:
+        config.setEpsAbs(absolute)
+        config.setEpsRel(relative)
 
 
 class _Part:
