@@ -102,3 +102,29 @@ def plain_cls(signal, background, observed, mu, toys, rng):
     )
     is_signal = np.repeat([0.0, 1.0], toys)
     return six_cls(each, q(observed[None])[0], 1 - is_signal, is_signal)
+
+
+def efficiency_limits(n, background, width, values):
+    """A count whose signal is mu exp(width θ), with θ measured as 0 ± 1. Sums run over a grid of that measurement."""
+    thetas, measured = np.linspace(-6, 6, 201), np.linspace(-4, 6, 201)
+    counts = np.arange(background + 2 * values[-1] + 40)
+
+    def fit(mu, ns, gs):
+        means = background + mu * np.exp(width * thetas)
+        nll = 2 * (means - ns[:, None, None] * np.log(means)) + (thetas - gs[:, None]) ** 2
+        return nll.min(axis=2), thetas[nll.argmin(axis=2)]
+
+    def q(mu, ns, gs):
+        best = np.maximum(ns, background)[:, None]
+        is_below = (best - background) * np.exp(-width * gs) < mu
+        return np.where(is_below, fit(mu, ns, gs)[0] - 2 * (best - ns[:, None] * np.log(best)), 0).clip(0).ravel()
+
+    def chances(mu):
+        theta = fit(mu, *data)[1].item()
+        mean, density = background + mu * np.exp(width * theta), stats.norm.pdf(measured, theta)
+        return np.outer(stats.poisson.pmf(counts, mean), density / density.sum()).ravel()
+
+    data = np.array([float(n)]), np.zeros(1)
+    return largest_not_excluded(
+        lambda mu: six_cls(q(mu, counts, measured), q(mu, *data)[0], chances(0), chances(mu)), values
+    )

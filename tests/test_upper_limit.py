@@ -149,3 +149,26 @@ def test_the_command_gives_the_same_limits_on_workers(cli, tmp_path):
     assert printed["points"] == {"m": [120, 130]}
     for name in ("limit", "limit_error", "expected"):
         assert np.array(printed[name]) == pytest.approx(getattr(here, name), rel=1e-6)
+
+
+def test_a_point_without_signal_has_no_limit_and_spares_the_others():
+    ws = b.counts_model(["3+mu*m"], [4], ["mu[1,0,9]", "m[1,0,9]"])
+    ws.var("m").setConstant(True)
+    result = roosig.upper_limit(ws, "m=0,1,2", toys=2000, **QUICK)
+    truth = truths.counts_limits(lambda mu: [mu + 3], [4], STRENGTHS[::4])
+    assert result.to_dict()["limit"][0] is None
+    assert result.limits.values[1:] == pytest.approx(np.array([truth, truth / 2]), rel=0.003)
+    assert "at 1 of 3 points, and have no limit" in repr(result)
+
+
+def test_toys_have_the_efficiency_that_an_excess_pulls_at_each_strength():
+    ws = b.workspace(
+        "Poisson::on(n[0,1000], expr::nu('40+mu*exp(0.25*t)', mu[1,0,9], t[0,-7,7]))",
+        "PROD::model(on, Gaussian::aux(g[0,-20,20], t, 1))",
+    )
+    ws.var("g").setConstant(True)
+    result = roosig.upper_limit(b.configure(b.add_data(ws, {"n": [62]}), globs="g"), toys=20_000, **QUICK)
+    truth = truths.efficiency_limits(62, 40, 0.25, np.geomspace(6, 60, 14))
+    assert result.limit == pytest.approx(truth[0], rel=0.015)
+    assert result.expected == pytest.approx(truth[1:], rel=0.06)
+    assert result.expected_asymptotic[0] < 0.75 * truth[1]

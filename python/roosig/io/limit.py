@@ -17,6 +17,8 @@ BAND_NAMES = ("-2 sigma", "-1 sigma", "median", "+1 sigma", "+2 sigma")
 NOTABLE_SHARE, NOTABLE_PULL = 0.05, 3.0
 # An error that is above the precision asked for by this factor has a note.
 SHORT_OF_PRECISION = 1.5
+# With fewer toys than this, only a handful lie in the tails that decide a limit.
+FEWEST_TOYS = 250
 # A smaller relative error does not show in four digits.
 UNSEEN_ERROR = 1e-4
 
@@ -68,6 +70,9 @@ class LimitResult(LimitRecord, BaseResult):
             return
         if self.is_complete and (lost := np.isfinite(asymptotic) & ~np.isfinite(values)).any():
             yield f"The toys do not bracket every limit{_where(lost)}. Throw more, or see the CLs curve."
+        if min(map(len, self.tables.values())) < FEWEST_TOYS:
+            yield "So few toys were thrown that a limit may be further off than its error says. Throw more."
+            return
         main = [curve - self.prefit for curve in (OBSERVED, MEDIAN)[self.prefit :]]
         values, errors, asymptotic = values[:, main], errors[:, main], asymptotic[:, main]
         precision = None if self.settings.get("shard") or not self.is_complete else self.settings.get("precision")
@@ -82,7 +87,7 @@ class LimitResult(LimitRecord, BaseResult):
             )
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        if self.grid.columns:
+        if self.grid.size > 1:
             yield "points", f"{self.grid.size:,} in {', '.join(self.grid.columns)}"
             for label, curve in (("observed", OBSERVED), ("expected median", MEDIAN))[self.prefit :]:
                 if len(found := (values := self.limits.values[:, curve])[np.isfinite(values)]):

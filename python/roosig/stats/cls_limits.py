@@ -138,4 +138,5 @@ def limits_of_table(
 ) -> list[PointLimits]:
     """The limits of the signal points that share a table, given the knots and the observed profile of each."""
     each, work = enumerate(zip(knots, columns_of(knots), observed, strict=True)), TABLE_WORK / len(knots)
-    return [point_limits(toys.of_point(place, *own), cl, 0 if is_rough else work) for place, own in each]
+    with np.errstate(all="ignore"):
+        return [point_limits(toys.of_point(place, *own), cl, 0 if is_rough else work) for place, own in each]
