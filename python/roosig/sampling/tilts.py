@@ -34,6 +34,8 @@ BOUND_STEPS, FOLD_STEPS = 6, 6
 EDGE_WIDTH = 0.5
 # Expected data are fitted at every branch that ranks within the top level over this of the best.
 LEVEL_OVER_MARGIN = 10
+# Where that takes more fits than this, as for many signals that look alike, the folds are left to the learning.
+MOST_FOLD_FITS = 5000
 # Shifts are drawn a little wider than the √2 standard deviations by which they scatter in the tail.
 SHIFT_SCATTER = 1.8
 # The shifted components for each standard deviation of the data that they span, within these counts.
@@ -214,6 +216,9 @@ def with_folded_tails(asimov: Asimov, search: Search, top: Components, z: float)
     if not search.fitter.folds or likelihood.inexact_terms:
         return top
     data = likelihood.expected(top.rates)
+    quick_z, margin = search.quick.rank(data).z, search.quick.levels[-1] / LEVEL_OVER_MARGIN
+    if np.count_nonzero(quick_z > quick_z.max(axis=1, keepdims=True) - margin) > MOST_FOLD_FITS:
+        return top
     fits = _lowest_fits(search, data)
     if not len(rows := np.flatnonzero(np.sqrt(fits.q) < z - SHORTFALL)):
         return top
