@@ -66,8 +66,9 @@ class Fold:
     def changes(self, likelihood: Likelihood, points: Array, expected: Array) -> Array:
         """Return ``[point, value, own node]``: how the data that are ``expected`` at the points change."""
         if self.table is None:
-            moved = _expected_along(likelihood, self.column, points, np.tile(self.values, (len(points), 1)))
-            return np.asarray(moved[..., self.nodes] - expected[:, None, self.nodes])
+            own = likelihood.with_terms([term for term in likelihood.terms if self.column in term.columns])
+            moved = _expected_along(own, self.column, points, np.tile(self.values, (len(points), 1)))
+            return np.asarray(moved - expected[:, None, self.nodes])
         place = np.interp(points[:, self.column], self.values, np.arange(len(self.values)))
         below = np.minimum(place.astype(int), len(self.values) - 2)
         at_point = self.table[below] + (place - below)[:, None] * np.diff(self.table, axis=0)[below]

@@ -114,7 +114,9 @@ class Likelihood:
     @property
     def is_tabulated(self) -> bool:
         """Whether some term is evaluated in a way that Minuit2, through RooFit, is too slow for or cannot follow."""
-        return any(isinstance(term, TemplateTerm | SharedQuantile) for term in self.terms)
+        return any(
+            isinstance(term, TemplateTerm | SharedQuantile) or not term.evaluator.suits_minuit for term in self.terms
+        )
 
     @property
     def inexact_quantiles(self) -> list[tuple[int, SharedQuantile]]:

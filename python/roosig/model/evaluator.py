@@ -59,6 +59,10 @@ class TermEvaluator(Protocol):
     def functions(self) -> int:
         """How many functions one evaluation computes, as a measure of its cost."""
 
+    @property
+    def suits_minuit(self) -> bool:
+        """Whether the evaluator's own minimiser is about as fast on it as `evaluate`."""
+
     def steps(self) -> list[Array]:
         """Where the density is known not to be smooth along each observable, with the ends of the range."""
 
