@@ -31,13 +31,13 @@ HEADROOM = 0.95
 # a run judges again in any case.
 USUAL_TOYS, LONGEST_STRIDE = 0.2, 3
 # One that sits on a step of CLs may take any number. So the bands get at most so many times the usual, and the observed
-# and the median limit the second number. The bands of a few counts get the third number times the free toys below.
-MOST_FOR_BANDS, MOST_FOR_MAIN, MOST_FOR_STEPS = 2.5, 50, 5
+# and the median limit the second number.
+MOST_FOR_BANDS, MOST_FOR_MAIN = 2.5, 50
 # Fewer toys than this leave too few in the outer bands.
 FEWEST_TOYS = 500
-# A small model gets this work in any case, in the units of `toy_cost`, up to so many times the usual toys. That takes
-# no time to speak of, and tells on which step of a count a quantile lies.
-FREE_WORK, MOST_FOR_FREE = 2e6, 5
+# A small model gets this work in any case, in the units of `toy_cost`, up to so many times the usual toys, which takes
+# no time to speak of. A few counts repeat, and get the third number times that, to tell on which step a quantile lies.
+FREE_WORK, MOST_FOR_FREE, FOR_STEPS = 2e6, 5, 5
 # A number in a toy's row is held in single precision in three columns, in its block and again in the result.
 BYTES_FOR_EACH_COLUMN = 24
 
@@ -59,7 +59,7 @@ class _Goal:
 
     def _estimate(self, toys: LimitToys) -> float:
         base, usual = self.base, USUAL_TOYS / self.run.target**2
-        for_bands = MOST_FOR_STEPS * self.least if toys.are_discrete else MOST_FOR_BANDS * usual
+        for_bands = MOST_FOR_BANDS * usual
         relative = np.array([own.errors / own.values for own in base.limits_of(self.table, toys, is_rough=True)])
         wanting = len(toys) * np.nan_to_num(relative / (HEADROOM * ALLOWED_ERRORS * self.run.target)) ** 2
         # A limit that the toys have not bracketed yet counts like one of the bands.
@@ -97,7 +97,9 @@ def limits_by_toys(scan: LimitScan, base: LimitResult, run: Run, workers: Worker
     with Checkpoints(run, base) as checkpoints:
         base, thrower = checkpoints.resume(base), Thrower(run, workers, checkpoints)
         for table, sampler in samplers.items():
-            needed = _Goal(base, table, run, max(usual, free, FEWEST_TOYS))
+            needed = _Goal(
+                base, table, run, max(usual, free * (FOR_STEPS if sampler.profiles.are_few else 1), FEWEST_TOYS)
+            )
             thrower.throw(
                 table, replace(sampler, seed=table_seed(base.seed, table)), needed, failure_cause(scan.observed)
             )

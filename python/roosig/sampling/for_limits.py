@@ -82,7 +82,7 @@ class _Pilot:
 
     def mended(self, is_last: bool) -> dict[int, Knots]:
         """Better knots for those signal points that need them."""
-        profiles, weights, better = self.sampler.profiles, self.batch.weights, {}
+        profiles, weights, better = self.sampler.profiles, self.batch.weights, dict[int, Knots]()
         found = (
             profiles.exact(self.batch, self.datasets)[0] if profiles.are_few else profiles.quick(weights, self.datasets)
         )

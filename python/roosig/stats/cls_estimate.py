@@ -45,10 +45,6 @@ class LimitToys(ToyTable):
     outcome: Array
     log_chance: Array
 
-    @property
-    def are_discrete(self) -> bool:
-        return bool(np.isfinite(self.log_chance).all())
-
     def of_point(self, place: int, knots: Knots, columns: slice, observed: Array) -> "ClsToys":
         """Those of the signal point at this place in the table, which has these knots and these columns of a row.
 
@@ -57,7 +53,7 @@ class LimitToys(ToyTable):
         is unbiased too, and leaves only the rare outcomes to chance.
         """
         rows, repeats, variance = np.arange(len(self)), np.ones(len(self)), np.ones(len(self))
-        if is_discrete := self.are_discrete:
+        if is_discrete := bool(np.isfinite(self.log_chance).all()):
             rows = np.unique(self.outcome[:, place], return_index=True)[1]
             chance = np.exp(self.log_chance[rows, place].astype(float)).clip(np.finfo(float).tiny, 1)
             occurs = -np.expm1(len(self) * np.log1p(-chance))
