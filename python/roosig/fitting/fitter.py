@@ -1,7 +1,8 @@
 """The retries behind every fit.
 
 A fit takes Newton steps. If those meet a negative rate it is repeated behind a barrier, and if it still has not
-converged it goes to Minuit2. All that is done from each further start, and for each choice of a RooMultiPdf.
+converged it tries damped steps, and then Minuit2. All that is done from each further start, and for each choice of a
+RooMultiPdf.
 """
 
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from roosig.fitting.minuit import MinuitFits
 from roosig.fitting.newton import Fits, newton
 from roosig.fitting.quasi_newton import QuasiNewtonFits
 from roosig.fitting.rivals import rival_starts
+from roosig.fitting.valleys import along_valley
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood
 
@@ -23,6 +25,8 @@ from roosig.likelihood.likelihood import Likelihood
 SAME_NLL = 1e-3
 # The counts that a barrier adds to each node in turn. The last is about the error that it leaves in the NLL.
 BARRIER_COUNTS = (3e-2, 3e-3, 3e-4, 3e-5)
+# A fit whose every bin expects more events than this met a negative rate only by a wild step, and needs no barrier.
+FAR_FROM_ZERO = 1.0
 # Elements of the work arrays of fits on events, in which so many nodes count as one event. These only cost time.
 CHUNK, NODES_PER_EVENT = 2e5, 10
 
@@ -171,12 +175,18 @@ class Fitter:
         moving: Array,
         scale: Array,
     ) -> Fits:
-        """Newton steps; then a barrier, and then Minuit2, for the fits that have not converged."""
+        """Newton steps; then a barrier, damped steps and Minuit2, for the fits that have not converged."""
         fits = newton(likelihood, weights, start, moving, scale)
-        if len(rows := np.flatnonzero(fits.blocked & ~fits.converged)):
+        rows = np.flatnonzero(fits.blocked & ~fits.converged)
+        if len(rows) and not self.likelihood.event_terms:
+            expected = likelihood.expected(likelihood.rates(fits.points[rows]))[:, likelihood.is_poisson]
+            rows = rows[~(expected.min(axis=1, initial=np.inf) > FAR_FROM_ZERO)]
+        if len(rows):
             inside = _fit_behind_barrier(likelihood, weights[rows], start[rows], moving, scale[rows])
             better = inside.nll < fits.nll[rows] + SAME_NLL
             fits[rows[better]] = inside[better]
+        if not self.likelihood.event_terms and len(rows := np.flatnonzero(~fits.converged & np.isfinite(fits.nll))):
+            fits[rows] = along_valley(likelihood, weights[rows], fits.points[rows], moving)
         loaded: dict[int, list[Array]] = {}
         for row in np.flatnonzero(~fits.converged | self.always_minuit).tolist():
             if datasets[row] not in loaded:

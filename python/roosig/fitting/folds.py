@@ -32,6 +32,9 @@ MOST_HALVINGS, MOST_TRIED, MOST_VALUES = 16, 180, 60
 PLAUSIBLE = 9.0
 # A parameter counts as folded if, of so many Gaussian toys, more than one have a second dip within this rise of q.
 TRIALS, RIVAL_Q = 600, 2.0
+# A free parameter whose error the others raise by more than this factor lies in a valley with them. A curve along it
+# alone then shows only how that valley bends.
+REDUNDANT = 10.0
 # A lower barrier in q than this is rounding.
 LEAST_BARRIER = 0.01
 
@@ -119,6 +122,7 @@ class _Curves:
         slopes = np.c_[slopes, (moving[:, None] == nominal.columns) / nominal.widths]
         self._whiten = whitening(slopes[None], np.ones((1, slopes.shape[1])))[0]
         self._basis = self._whiten @ slopes
+        self._inflation = np.linalg.norm(self._whiten, axis=0) * np.linalg.norm(slopes, axis=1)
         self._others = self._coordinates(others)
 
     def _coordinates(self, points: Array) -> Array:
@@ -168,6 +172,8 @@ class _Curves:
 
     def folded_values(self, column: int, low: float, high: float) -> Array | None:
         """The values that resolve a parameter's curve, if plausible data can have two minima along it."""
+        if column not in self._nominal.columns and self._inflation[self._moving == column] > REDUNDANT:
+            return None
         values = np.union1d(np.linspace(low, high, FIRST_VALUES), self._point[column])
         for halvings_left in reversed(range(MOST_HALVINGS)):
             curve, nodes = self._residuals(column, values)

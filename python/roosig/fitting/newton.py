@@ -13,6 +13,7 @@ from roosig.basics.arrays import Array, Rows, chunks
 from roosig.fitting.low_rank import LowRank, suits_low_rank
 from roosig.fitting.quadratic import Quadratic, learn_curvature
 from roosig.likelihood.barlow_beeston import BinProfile
+from roosig.likelihood.bins import BinTerm
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Likelihood
 
@@ -27,6 +28,8 @@ HIDDEN_SHARE = 0.25
 # The rest only cost time, since a fit that gives up is marked as not converged, and is tried again.
 # A fit gives up after so many steps, shortenings of one step, or full steps that meet a negative rate.
 MAX_STEPS, MAX_SHRINKS, MAX_COLLISIONS = 50, 14, 4
+# Where damped steps can take over, a fit also gives up after so many steps that had to shrink to below this share.
+MAX_STALLS, STALLED = 3, 0.1
 # The Hessian is computed afresh up to this iteration, and then once in so many. Between those it is only updated.
 FRESH_STEPS, REFRESH_EVERY = 4, 12
 # With no curvature to go by, a step must still end: at so many standard deviations, times GROWTH in each iteration.
@@ -181,7 +184,9 @@ class _Descent:
         self.rates = likelihood.rates(points)
         self.nll = likelihood.nll(self.weights, points, self.rates)
         self.converged = np.isfinite(self.nll) & (not len(moving))
-        self.collisions = np.zeros(len(points), int)
+        self.collisions, self.stalls = np.zeros((2, len(points)), int)
+        # Damped steps cannot fit events, and tabulated channels have kinks, which shorten steps without any valley.
+        self.may_stall = all(type(own.term) is BinTerm for own in derivatives.terms)
 
     def run(self, steps: Any, most: int, patient: bool, to_beat: Array) -> Fits:
         """``steps`` are `_DenseSteps` or `_LowRankSteps`."""
@@ -211,7 +216,8 @@ class _Descent:
             self.converged[rows] |= ~moved & (is_hidden | on_kink)
             steps.record(rows, self.points[rows][:, moving] - here, model)
             moved &= self.nll[rows] - HOPE * np.abs(promised) < to_beat[rows]
-            rows = rows[moved & ~self.converged[rows] & (patient | (self.collisions[rows] < MAX_COLLISIONS))]
+            is_hopeful = (self.collisions[rows] < MAX_COLLISIONS) & (self.stalls[rows] < MAX_STALLS)
+            rows = rows[moved & ~self.converged[rows] & (patient | is_hopeful)]
         nll = self.likelihood.nll(self._data, self.points, self.rates) if self.profile else self.nll
         return Fits(self.points, nll, self.converged, self.collisions > 0)
 
@@ -244,4 +250,5 @@ class _Descent:
             # The minimum of the parabola that has the NLL and slope of the start, and the NLL of the trial.
             length[trying[~good]] *= np.clip(linear / (2 * (linear - fall)), *SHRINK_RANGE)[~good]
             trying = trying[~good]
+        self.stalls[rows] += self.may_stall & (length < STALLED)
         return moved

@@ -13,12 +13,10 @@ from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Likelihood
 
 # Each step tries these dampings, as shares of the Hessian's diagonal, and takes the best.
-DAMPINGS = np.geomspace(1e-11, 1, 12)
+DAMPINGS = np.geomspace(1e-12, 1, 7)
 # A fit has converged when no damping lowers the NLL by this much. What is left of the valley can move q by a few times
 # that.
 LEAST_FALL = 2e-4
-# A parameter with less information than this, in units of its scale, changes the rates only by rounding.
-NO_EFFECT = 1e-10
 # These only cost time: the corrections of each step, the most steps, and the elements of the work arrays.
 CORRECTIONS, MOST_STEPS, CHUNK = 2, 60, 2e6
 
@@ -26,7 +24,11 @@ CORRECTIONS, MOST_STEPS, CHUNK = 2, 60, 2e6
 def _best_step(derivatives: Derivatives, weights: Array, points: Array) -> Fits:
     """The lowest of each fit's damped and bent steps. ``converged`` says whether its slopes were finite."""
     likelihood, moving = derivatives.likelihood, derivatives.moving
-    lower, upper, rates = likelihood.parameters.lower[moving], likelihood.parameters.upper[moving], likelihood.rates(points)
+    lower, upper, rates = (
+        likelihood.parameters.lower[moving],
+        likelihood.parameters.upper[moving],
+        likelihood.rates(points),
+    )
     slopes, score = derivatives.jacobian(points, rates)
     expected, variance, here = likelihood.expected(rates), likelihood.variance(rates), points[:, None, moving]
     score += (slopes @ (weights - expected)[..., None])[..., 0]
@@ -34,14 +36,15 @@ def _best_step(derivatives: Derivatives, weights: Array, points: Array) -> Fits:
     changes = slopes * variance[:, None]
     hessian = changes @ slopes.transpose(0, 2, 1)
     diagonal = np.einsum("ipp->ip", hessian)
-    is_held |= ~(diagonal * likelihood.parameters.scale[moving] ** 2 > NO_EFFECT)
-    unit = np.where(is_held, 0, diagonal**-0.5)
+    unit = np.where(is_held | (diagonal == 0), 0, diagonal**-0.5)
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian * unit[:, None] * unit[..., None]))
     vectors *= unit[..., None]
 
     def solved(sides: Array) -> Array:
         """Return ``[fit, damping, parameter]``."""
-        return np.asarray((sides @ vectors / (values.clip(0)[:, None] + DAMPINGS[:, None])) @ vectors.transpose(0, 2, 1))
+        return np.asarray(
+            (sides @ vectors / (values.clip(0)[:, None] + DAMPINGS[:, None])) @ vectors.transpose(0, 2, 1)
+        )
 
     step, rows = solved(score[:, None]), np.repeat(np.arange(len(points)), len(DAMPINGS))
     wanted, best = expected[:, None] + step @ changes, Fits.unfitted(points)

@@ -20,6 +20,8 @@ from roosig.likelihood.tabulated import TemplateTerms
 STEP = 1e-5
 # Beyond so many events, that would change the rates by little more than rounding, so the step grows, up to a limit.
 MANY_EVENTS, LONGEST_STEP = 1e4, 1e-2
+# A relative change below this is rounding.
+ROUNDING = 1e-14
 # A term with no more parameters than this gains too little from sharing evaluations. It changes only the time.
 FEW_PARAMETERS = 4
 
@@ -96,6 +98,10 @@ class TermSteps:
         new_rates, new_total = self.term.own_rates(moved.reshape(-1, moved.shape[2]))
         log_change = self.term.change(new_rates.reshape(len(moved), -1, self.term.size), rates[:, None])
         total_change = new_total.reshape(len(moved), -1) - total[:, None]
+        # A parameter without effect, as of a pdf that is not chosen, must have no slope. Fits would chase its rounding.
+        is_idle = np.abs(log_change[..., 0]) + np.abs(total_change) / (np.abs(total[:, None]) + 1) < ROUNDING
+        is_idle[is_idle] = np.abs(log_change[is_idle]).max(axis=1, initial=0) < ROUNDING
+        log_change[is_idle], total_change[is_idle] = 0, 0
         if self.term.evaluator.sums_bins and self.term.draws is None:
             # T = Σ_k r_k V_k over bins of volume V_k, so ΔT = Σ_k r_k V_k Δ ln r_k. In this form its rounding
             # cancels in the gradient. The product with zero keeps the NaN of a negative rate.
