@@ -26,6 +26,10 @@ lint: $(VENV)/installed
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/run.py --models $(MODELS)
+	$(BIN)/python benchmarks/combine_peers.py --models $(MODELS)
+	$(BIN)/python benchmarks/limit_peers.py scan_speed hybrid_new --models $(MODELS)
 
 validate: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/validate.py --models $(MODELS)
+	$(BIN)/python benchmarks/limit_peers.py known scatter cards against_pyhf --models $(MODELS)

@@ -1,7 +1,9 @@
 """What the benchmark scripts share: their command line, and timing a whole process."""
 
 import argparse
+import compileall
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,6 +14,8 @@ from pathlib import Path
 import models
 
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+# An installed package has its bytecode, so a timed process should not compile roosig.
+compileall.compile_dir(Path(__file__).parent.parent / "python", quiet=1)
 # A child's peak memory starts from its parent's, so a small process stands between.
 LAUNCHER = """
 import os, sys, time
@@ -24,6 +28,8 @@ sys.exit(bool(status))
 
 def process(*words):
     """Seconds, peak megabytes and output of a whole process."""
+    if not shutil.which(words[0]):
+        raise models.NotGiven(f"{words[0]} is not on the PATH")
     done = subprocess.run([sys.executable, "-S", "-c", LAUNCHER, *map(str, words)], capture_output=True, text=True)
     assert not done.returncode, done.stderr
     output, figures = done.stdout.rsplit("\n", 1)
@@ -63,4 +69,4 @@ def main(description, parts):
             try:
                 parts[name](find)
             except models.NotGiven as error:
-                print(f"\nSkipped the rest of {name}: no model folder has {error}.")
+                print(f"\nSkipped the rest of {name}: {error}.")

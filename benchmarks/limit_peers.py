@@ -18,8 +18,8 @@ import numpy as np
 from scipy import stats
 
 import roosig
-from harness import main, process, row, table
 from models import NotGiven, b
+from harness import main, process, row, table
 from peers import contents
 from tuned_loop import Opened
 
@@ -64,7 +64,7 @@ def scatter(find):
 def combine(path, *options):
     """CPU seconds and the output of a run of Combine, in a folder of its own."""
     if not shutil.which("combine"):
-        raise NotGiven("Combine, which is not on the PATH")
+        raise NotGiven("combine is not on the PATH")
     with tempfile.TemporaryDirectory() as folder:
         before = sum(os.times()[2:4])
         done = subprocess.run(["combine", path, *map(str, options)], cwd=folder, capture_output=True, text=True)

@@ -121,7 +121,7 @@ BUILDERS = {
 
 
 class NotGiven(Exception):
-    """A model that is someone else's, and so cannot be built."""
+    """A model or a program that is someone else's, and is not at hand."""
 
 
 def find(name, folders, scratch):
@@ -134,5 +134,5 @@ def find(name, folders, scratch):
             b.saved(templates(1, 40, 6, mass / 100), Path(scratch, f"series_{mass}.root"))
         return Path(scratch, "series_{m}.root")
     if name not in BUILDERS:
-        raise NotGiven(name)
+        raise NotGiven(f"no model folder has {name}")
     return b.saved(BUILDERS[name](), path)
