@@ -20,6 +20,8 @@ UNDERFLOW_Q = 1300
 RESTART_SCATTER = 1.5
 # The check's fits from other starts may cost this much in all (see `fit_cost`), and number between these.
 RESTART_BUDGET, FEWEST_RESTARTS, MOST_RESTARTS = 3e6, 2, 200
+# Templates with folds have many minima and cheap fits, so the observed data get at least so many.
+TEMPLATE_RESTARTS = 24
 # Each restart that is kept repeats every fit of the run.
 MOST_KEPT_RESTARTS = 4
 # These trade the time of the check against its chance to find a fault.
@@ -107,6 +109,8 @@ def with_needed_restarts(fitter: Fitter, nominal: Nominal, batch: Batch, dataset
     if not len(columns) or not len(found) or is_inexact or len(fitter.restarts) >= MOST_KEPT_RESTARTS:
         return fitter
     count = int(np.clip(RESTART_BUDGET / fit_cost(likelihood), FEWEST_RESTARTS, MOST_RESTARTS))
+    if likelihood.is_tabulated and len(datasets) == 1 and fitter.folds:
+        count = max(count, TEMPLATE_RESTARTS)
     rng = np.random.default_rng(0)
     every, found = found, found[np.resize(np.argsort(-found.q, kind="stable"), count)]
     weights, gains, restarts = batch.weights[datasets[found.dataset]], [], []
