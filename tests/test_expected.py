@@ -242,3 +242,10 @@ def test_the_command(tmp_path):
     answer = json.loads(commands.main([*words, "--method", "asymptotic", "--prefit"], standalone_mode=False))
     assert answer["z"] == answer["z_band"][2] == pytest.approx(asimov_z(12, 3.2), rel=1e-4)
     assert (list(answer["power"]), answer["prefit"]) == (["3", "5"], True)
+
+
+def test_a_quantile_that_no_null_toy_reaches_is_unknown():
+    result = roosig.expected_significance(b.counts_model(["30+mu", "20+3*mu"], [38, 21]), "mu=4", toys=1, seed=1)
+    assert result.to_dict()["power"] == {"3": None, "5": None}
+    assert np.isnan(result.z_band[-1])
+    assert "Too few toys" in repr(result)

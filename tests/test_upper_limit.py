@@ -157,6 +157,7 @@ def test_a_point_without_signal_has_no_limit_and_spares_the_others():
     result = roosig.upper_limit(ws, "m=0,1,2", toys=2000, **QUICK)
     truth = truths.counts_limits(lambda mu: [mu + 3], [4], STRENGTHS[::4])
     assert result.to_dict()["limit"][0] is None
+    assert np.isposinf(result.limits.values[0]).all()
     assert result.limits.values[1:] == pytest.approx(np.array([truth, truth / 2]), rel=0.003)
     assert "at 1 of 3 points, and have no limit" in repr(result)
 
@@ -172,3 +173,9 @@ def test_toys_have_the_efficiency_that_an_excess_pulls_at_each_strength():
     assert result.limit == pytest.approx(truth[0], rel=0.015)
     assert result.expected == pytest.approx(truth[1:], rel=0.06)
     assert result.expected_asymptotic[0] < 0.75 * truth[1]
+
+
+def test_toys_that_bracket_no_limit_say_so():
+    result = roosig.upper_limit(b.counts_model(["30+mu", "20+3*mu"], [38, 21]), toys=1, **QUICK)
+    assert not np.isfinite(result.limit)
+    assert "do not bracket" in repr(result)

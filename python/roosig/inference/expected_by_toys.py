@@ -30,6 +30,8 @@ from roosig.stats.toys import Toys
 SIDE_STEP, SIDE_SHARE = 1.8, 0.2
 # The plan aims at this Z where the Asimov dataset cannot be fitted.
 GUESSED_Z = 3.0
+# Null toys aim at this q where the pilot's quantiles have no excess.
+SMALL_Q = 1.0
 # For a smooth law, N such toys give each quantile of Z to about this number over √N. Where a quantile lies at a step
 # of a discrete law, a run goes on to so many times those toys to tell on which side. Its error then shows the step.
 SMOOTH_ERROR, STEP_PATIENCE = 1.7, 10
@@ -122,12 +124,12 @@ def throw_expected(
         # Every shard must aim its null toys alike, so that follows from a pilot and not from the toys that count.
         pilot = replace(sampler, seed=table_seed(seed, f"{table} pilot")).run(Block(0, FIRST_BLOCK))
         levels = SignalLaw(pilot).quantiles(sigmas)[:, 0]
-    thrower.throw(table, sampler, lambda toys: _needed(toys, sigmas, precision), failure_cause(observed))
+    thrown = thrower.throw(table, sampler, lambda toys: _needed(toys, sigmas, precision), failure_cause(observed))
     # To guess a Z that only sets a precision, a search is given the root of its number of points as its trials.
     log_trials = math.log(len(observed.fits)) / 2
     if not sampler.uncapped and levels[-1] <= 0:
-        # The toys that count may yet have an excess there.
-        levels[-1] = 1.0
+        # The toys that count may yet have an excess there. Where the model has no signal, none has, and Z needs no p.
+        levels[-1] = min((pilot + thrown if thrown else pilot).q.max(), SMALL_Q)
     for place, q in enumerate(levels.tolist()):
         if q > 0 or sampler.uncapped:
             rough_z = wilks.z_of(min(float(wilks.log_tail(wilks.signed_root(q))) + log_trials, 0))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from roosig.basics.arrays import Array
 from roosig.basics.memory import check_memory
 from roosig.inference.by_toys import failure_cause
 from roosig.io.limit import LimitResult
@@ -15,6 +16,7 @@ from roosig.running.throwing import Thrower, table_seed
 from roosig.running.workers import Workers
 from roosig.sampling.blocks import toy_cost
 from roosig.sampling.for_limits import plan_limit_toys
+from roosig.sampling.limit_sampler import LimitSampler
 from roosig.search.limit_scan import LimitScan
 from roosig.stats.cls import MEDIAN, OBSERVED
 from roosig.stats.cls_estimate import LimitToys
@@ -42,6 +44,10 @@ FREE_WORK, MOST_FOR_FREE, FOR_STEPS = 2e6, 5, 5
 BYTES_FOR_EACH_COLUMN = 24
 
 
+def _usual_toys(run: Run) -> float:
+    return USUAL_TOYS / run.target**2
+
+
 @dataclass
 class _Goal:
     """How many toys a table will take. An estimate costs about as much as the toys, so it is only made when due."""
@@ -58,7 +64,7 @@ class _Goal:
         return max(self.needed, self.least)
 
     def _estimate(self, toys: LimitToys) -> float:
-        base, usual = self.base, USUAL_TOYS / self.run.target**2
+        base, usual = self.base, _usual_toys(self.run)
         for_bands = MOST_FOR_BANDS * usual
         relative = np.array([own.errors / own.values for own in base.limits_of(self.table, toys, is_rough=True)])
         wanting = len(toys) * np.nan_to_num(relative / (HEADROOM * ALLOWED_ERRORS * self.run.target)) ** 2
@@ -70,37 +76,45 @@ class _Goal:
         return float(np.minimum(wanting, most)[:, base.prefit :].max())
 
 
-def limits_by_toys(scan: LimitScan, base: LimitResult, run: Run, workers: Workers) -> LimitResult:
-    """Plan and throw the toys, and write the result."""
-    likelihood, usual = scan.profiler.likelihood, USUAL_TOYS / run.target**2
+def _tables(scan: LimitScan, run: Run) -> dict[str, Array]:
+    """The signal points of each table."""
+    likelihood = scan.profiler.likelihood
     # Where the data and the Asimov dataset exclude nothing at all, toys have no range of the POI to cover.
     points = np.flatnonzero(np.isfinite(scan.limits).any(axis=1))
-    each = np.clip(TABLE_ELEMENTS // (likelihood.size * len(likelihood.parameters.free)), 1, TABLE_POINTS)
-    groups = np.array_split(points, math.ceil(len(points) / each))
-    tables = {"toys" if len(groups) == 1 else f"points_{own[0]}_to_{own[-1]}": own for own in groups}
     # A toy has at least a segment's knots and one more number for each point.
-    count = math.ceil((run.toys or usual) / run.shards)
+    count = math.ceil((run.toys or _usual_toys(run)) / run.shards)
     what = f"{count:,} toys at {len(points):,} signal points"
     check_memory(count * len(points) * (ORDER + 1) * BYTES_FOR_EACH_COLUMN, what, "Throw fewer in one run (--shard).")
+    each = np.clip(TABLE_ELEMENTS // (likelihood.size * len(likelihood.parameters.free)), 1, TABLE_POINTS)
+    groups = np.array_split(points, math.ceil(len(points) / each))
+    return {"toys" if len(groups) == 1 else f"points_{own[0]}_to_{own[-1]}": own for own in groups}
+
+
+def _planned(scan: LimitScan, base: LimitResult, run: Run) -> tuple[LimitResult, dict[str, LimitSampler]]:
+    """The result with the knots of each point, and the sampler of each table."""
     segments, profiles, samplers = [np.ones((0, 2))] * len(scan.scans), [np.zeros(0)] * len(scan.scans), {}
     with Progress(run.progress, "Planning the toys", " tables") as progress:
-        for table, own in tables.items():
+        for table, own in base.table_points.items():
             plan = plan_limit_toys(scan, own)
             samplers[table] = plan.sampler
             for point, knots, columns in zip(
                 own, plan.sampler.profiles.knots, plan.sampler.profiles.columns, strict=True
             ):
                 segments[point], profiles[point] = knots.segments, plan.observed[columns]
-            progress.show(len(samplers), len(tables))
-    base = replace(base, table_points=tables, segments=tuple(segments), profiles=tuple(profiles)).with_tables({})
-    free = min(FREE_WORK / toy_cost(likelihood) / len(points), MOST_FOR_FREE * usual)
+            progress.show(len(samplers), len(base.table_points))
+    return replace(base, segments=tuple(segments), profiles=tuple(profiles)), samplers
+
+
+def limits_by_toys(scan: LimitScan, base: LimitResult, run: Run, workers: Workers) -> LimitResult:
+    """Plan and throw the toys, and write the result. ``base`` has the asymptotic limits."""
+    base, usual = replace(base, table_points=_tables(scan, run)).with_tables({}), _usual_toys(run)
+    points = sum(map(len, base.table_points.values()))
+    free = min(FREE_WORK / toy_cost(scan.profiler.likelihood) / points, MOST_FOR_FREE * usual)
     with Checkpoints(run, base) as checkpoints:
+        base, samplers = _planned(scan, base, run)
         base, thrower = checkpoints.resume(base), Thrower(run, workers, checkpoints)
         for table, sampler in samplers.items():
-            needed = _Goal(
-                base, table, run, max(usual, free * (FOR_STEPS if sampler.profiles.are_few else 1), FEWEST_TOYS)
-            )
-            thrower.throw(
-                table, replace(sampler, seed=table_seed(base.seed, table)), needed, failure_cause(scan.observed)
-            )
+            least = max(usual, free * (FOR_STEPS if sampler.profiles.are_few else 1), FEWEST_TOYS)
+            seeded = replace(sampler, seed=table_seed(base.seed, table))
+            thrower.throw(table, seeded, _Goal(base, table, run, least), failure_cause(scan.observed))
         return checkpoints.finish(checkpoints.so_far())

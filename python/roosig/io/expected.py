@@ -14,6 +14,8 @@ NOTABLE_Z, NOTABLE_PULL = 0.1, 3.0
 
 
 def _with_error(value: float, error: float) -> str:
+    if math.isnan(value):
+        return "unknown"
     return f"{value:.3f}" + f" ± {error:.3f}" * (round(error, 3) > 0)
 
 
@@ -33,6 +35,8 @@ class ExpectedResult(ExpectedRecord, BaseResult):
         return _with_error(self.z_band[place], self.z_band_error[place])
 
     def _notes(self) -> Iterator[str]:
+        if self.is_complete and self.n_toys and math.isnan(self.z_band[-1]):
+            yield "Too few toys were thrown to tell the Z of every quantile. Throw more."
         gap = self.z_asymptotic - self.z
         # A search finds the largest excess near the signal, so its median is higher even in large samples.
         if not self.is_global and abs(gap) > max(NOTABLE_Z, NOTABLE_PULL * self.z_error):

@@ -82,8 +82,13 @@ class BaseRecord(Provenance):
         return np.zeros(0)
 
     @property
+    def plan(self) -> Array | None:
+        """What the columns of the toys stand for, which must agree as q does. None until that has been planned."""
+        return None
+
+    @property
     def thrown_at(self) -> Mapping[str, float]:
-        """The parameter values on which they must agree."""
+        """The parameter values of the null toys, on which two runs must agree as well."""
         return self.ensemble
 
     def with_tables(self: SomeRecord, tables: Mapping[str, Any]) -> SomeRecord:

@@ -31,12 +31,14 @@ def null_table(prefix: str, place: int, level: int | None = None) -> str:
 
 
 def toy_band(tables: Mapping[str, Any], prefix: str, sigmas: tuple[int, ...], uncapped: bool) -> ToyBand | None:
-    """The band of these tables, once there are toys of both kinds."""
+    """The band of these tables, once there are toys with the signal, and null toys if any of those has an excess."""
     signal = tables.get(signal_table(prefix))
     names = ([null_table(prefix, place, level) for level in (None, *POWER_LEVELS)] for place in range(len(sigmas)))
     pooled = (Toys.joined(tables[name] for name in own if name in tables) for own in names)
     nulls = {place: toys for place, toys in enumerate(pooled) if toys}
-    return ToyBand(SignalLaw(signal), nulls, sigmas, not uncapped) if signal and nulls else None
+    if signal and (nulls or not (uncapped or signal.q.max() > 0)):
+        return ToyBand(SignalLaw(signal), nulls, sigmas, not uncapped)
+    return None
 
 
 def _unknown_power() -> dict[str, float]:
@@ -76,7 +78,10 @@ class ExpectedRecord(BaseRecord):
         result = super().with_tables(tables)
         if not (band := toy_band(tables, "", BAND, self.uncapped)):
             return result
-        (z, errors), powers = band.z(), {str(level): band.power(level) for level in POWER_LEVELS}
+        z, errors = band.z()
+        # Null toys that do not reach the whole band would make every large q seem to pass any level.
+        is_known = not math.isnan(z[-1])
+        powers = {str(level): band.power(level) if is_known else (math.nan, math.nan) for level in POWER_LEVELS}
         return replace(
             result,
             z_band=tuple(z.tolist()),

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from roosig.basics.arrays import Array
 from roosig.results.base import BaseRecord
 
 WHAT_DIFFERS = {
     "hypothesis": "scan, fixed parameters, null, sidedness, POI range, --bins or --ensemble",
     "model": "model",
     "data": "data",
-    "proposal": "proposal (method, --z-local, signal, mixture or statistic)",
+    "proposal": "proposal (method, --z-local, --cl, signal, mixture or statistic)",
 }
 # Sums of many log densities differ by about this much between machines and versions of ROOT.
 RATE_TOLERANCE = 1e-5
@@ -18,6 +19,11 @@ Q_TOLERANCE, Q_RELATIVE_TOLERANCE = 0.02, 1e-5
 STATISTIC_TOLERANCE = 1e-4
 # What is left of a double's digits after a long sum.
 ROUNDING = 1e-12
+
+
+def same_q(one: Array, other: Array) -> bool:
+    """Whether these can be fits of the same data."""
+    return one.shape == other.shape and np.allclose(other, one, Q_RELATIVE_TOLERANCE, Q_TOLERANCE)
 
 
 def model_difference(one: BaseRecord, other: BaseRecord, keys: tuple[str, ...] = ("data",)) -> str | None:
@@ -54,10 +60,10 @@ def difference(one: BaseRecord, other: BaseRecord) -> str | None:
     if one.settings.get("statistic"):
         if not _same_statistic(one, other):
             return "statistic, which returns other values for the same data"
-    elif one.observed_q.shape != other.observed_q.shape or not np.allclose(
-        other.observed_q, one.observed_q, Q_RELATIVE_TOLERANCE, Q_TOLERANCE
-    ):
+    elif not same_q(one.observed_q, other.observed_q):
         return "fit of the observed data"
+    if one.plan is not None and other.plan is not None and not same_q(one.plan, other.plan):
+        return "plan of the toys"
     # Toys are thrown at the null fit, which must agree within each parameter's error.
     first, second = one.thrown_at, other.thrown_at
     if any(abs(first[name] - second[name]) > error for name, error in one.identity["scales"].items()):

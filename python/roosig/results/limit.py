@@ -70,7 +70,9 @@ class LimitRecord(BaseRecord):
         return self._view(self.asymptotic.expected)
 
     @property
-    def observed_q(self) -> Array:
+    def plan(self) -> Array | None:
+        if not self.segments:
+            return None
         ends = [KNOTS_AS_Q * np.log1p(own.ravel() / own.max()) for own in self.segments if len(own)]
         sizes = [KNOTS_AS_Q * np.log([own.max()]) for own in self.segments if len(own)]
         return np.concatenate([np.zeros(0), *ends, *sizes, *(own[1:] for own in self.profiles)])
@@ -86,6 +88,8 @@ class LimitRecord(BaseRecord):
         if self.is_asymptotic:
             return result
         values, errors = np.full((2, self.grid.size, CURVES), np.nan)
+        # A point at which the formulas exclude nothing gets no toys. Any other is unknown until it has some.
+        values[~np.isfinite(self.asymptotic.values).any(axis=1)] = np.inf
         curves = [ClsCurve(np.zeros(0), np.zeros((0, CURVES)), np.zeros(0))] * self.grid.size
         for table, toys in tables.items():
             for point, found in zip(

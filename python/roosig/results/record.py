@@ -51,10 +51,11 @@ class Record(PValue, ObservedFits, ToyTotals, FieldModel, BaseRecord):
 
     @property
     def observed_q(self) -> Array:
-        if self.scan and self.kind == "scan":
-            # The columns of shared toys must also stand for the same points.
-            return np.asarray(np.r_[self.scan.q, self.settings.get(SHARED_TABLE, [])])
-        return np.array([self.q_obs])
+        return self.scan.q if self.scan and self.kind == "scan" else np.array([self.q_obs])
+
+    @property
+    def plan(self) -> Array | None:
+        return np.array(self.settings[SHARED_TABLE]) if SHARED_TABLE in self.settings else None
 
     @property
     def thrown_at(self) -> Mapping[str, float]:

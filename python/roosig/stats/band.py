@@ -101,7 +101,8 @@ class ToyBand:
         return np.asarray(self._quantiles[:, 0])
 
     def _nearest(self, q: float) -> int:
-        return min(self.nulls, key=lambda place: abs(wilks.signed_root(self.q[place]) - wilks.signed_root(q)))
+        distances = np.abs(wilks.signed_root(self.q) - wilks.signed_root(q))
+        return min(self.nulls, key=lambda place: distances[place], default=0)
 
     def significance(self, q: float) -> tuple[float, float]:
         """The Z of a value of q and its error, by the null toys that were aimed nearest to it."""
@@ -111,11 +112,13 @@ class ToyBand:
         return wilks.z_of(tally.log_p), wilks.z_error(tally.log_p, tally.relative_error)
 
     def z(self) -> tuple[Array, Array]:
-        """The quantiles of Z, and their errors from both kinds of toys."""
+        """The quantiles of Z, and their errors from both kinds of toys. One that no null toy reaches is NaN."""
         z, errors = np.array([[self.significance(q) for q in row] for row in self._quantiles]).transpose(2, 0, 1)
+        is_known = np.isfinite(z).all(axis=1)
         # Where the null toys are too few to tell Z, the step in √q stands for that in Z.
-        steps = np.where(np.isfinite(z).all(axis=1), spread(z), spread(wilks.signed_root(self._quantiles)))
-        return rising(z[:, 0]), np.hypot(steps, np.nan_to_num(errors[:, 0]))
+        steps = spread(np.where(is_known[:, None], z, wilks.signed_root(self._quantiles)))
+        values = rising(np.where(z[:, 0] == np.inf, np.nan, z[:, 0]))
+        return values, np.where(np.isnan(values), np.nan, np.hypot(steps, np.nan_to_num(errors[:, 0])))
 
     def _threshold(self, level: float) -> float:
         """The lowest q among the signal toys whose Z reaches a level; their largest if there is none."""

@@ -60,7 +60,7 @@ class Knots:
         matrix = np.zeros((len(mu), len(self.segments), ORDER))
         places = 2 * (np.sqrt(mu) - low) / (high - low) - 1
         matrix[np.arange(len(mu)), segment] = chebyshev.chebvander(places, ORDER - 1) @ TO_COEFFICIENTS
-        return matrix.reshape(len(mu), -1)
+        return matrix.reshape(len(mu), len(self))
 
 
 def columns_of(knots: Sequence[Knots]) -> list[slice]:

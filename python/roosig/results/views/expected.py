@@ -21,6 +21,7 @@ def _chart(result: ExpectedRecord) -> Chart:
     levels = [
         Level("local", f"Chance of {z}#sigma: {chance:.1%}", float(z), f"{z}#sigma")
         for z, chance in result.power.items()
+        if np.isfinite(chance)
     ]
     label = f"{expected_label(result)} [#sigma]"
     y = Axis.around(label, band, *(level.y for level in levels), is_log=False)
