@@ -1,4 +1,4 @@
-"""Local and global significances from a RooWorkspace.
+"""Local, global and expected significances, and upper limits, from a RooWorkspace.
 
 Names load on first use, so that importing roosig is quick and does not start ROOT.
 """

@@ -15,11 +15,17 @@ SHOWN_PULLS = 5
 ON_BOUND = 1e-3
 
 
-def _on_bound(parameters: Parameters, points: Array) -> Array:
-    """Return ``[point, free column]``. A strength that stays at its null value has met no limit."""
-    values, lower = points[:, parameters.free], parameters.lower.copy()
+def lower_bounds(parameters: Parameters) -> Array:
+    """Those of the free parameters in any fit. An uncapped POI may fall below the null."""
+    lower = parameters.lower.copy()
     if parameters.statistic.is_uncapped:
         lower[parameters.strengths] = parameters.statistic.low
+    return lower
+
+
+def _on_bound(parameters: Parameters, points: Array) -> Array:
+    """Return ``[point, free column]``. A strength that stays at its null value has met no limit."""
+    values, lower = points[:, parameters.free], lower_bounds(parameters)
     ends = np.minimum(np.abs(values - lower), np.abs(values - parameters.upper)) < ON_BOUND * parameters.scale
     is_null = (
         np.abs(values[:, parameters.strengths] - parameters.statistic.null[parameters.strengths])

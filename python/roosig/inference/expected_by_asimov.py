@@ -33,7 +33,7 @@ def _significance(law: wilks.Wilks, covariance: Covariance | None, roots: Array)
         sums = conditioned_sums(covariance, roots[is_open], two_sided, draws, np.random.default_rng(0))
         log_p[is_open], error[is_open] = estimates(*sums, draws)
     z_error = [wilks.z_error(*both) for both in zip(log_p, error, strict=True)]
-    return np.array([wilks.z_of(own) for own in log_p]), np.nan_to_num(z_error)
+    return wilks.z_values(log_p), np.nan_to_num(z_error)
 
 
 def with_asimov_band(

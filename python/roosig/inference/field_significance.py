@@ -10,17 +10,8 @@ from roosig.basics import inputs
 from roosig.basics.errors import InputError
 from roosig.basics.inputs import one_of
 from roosig.inference.analysis import versions
-from roosig.inference.by_field import (
-    has_toy_scans,
-    stored_covariance,
-)
-from roosig.inference.steps import (
-    FIELD_METHODS,
-    Output,
-    checked_z,
-    field_settings,
-    with_sampled_field,
-)
+from roosig.inference.by_field import has_toy_scans, stored_covariance
+from roosig.inference.steps import FIELD_METHODS, Output, checked_z, field_settings, with_sampled_field
 from roosig.io.files import check_result_output
 from roosig.io.result import Result
 from roosig.results.from_field import check_crossings

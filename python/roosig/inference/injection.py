@@ -9,6 +9,7 @@ from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError, listing, not_found
 from roosig.basics.inputs import Values
 from roosig.inference.analysis import Analysis
+from roosig.inference.diagnostics import lower_bounds
 from roosig.model.points import Coordinate, as_text, coordinate, point_text
 from roosig.sampling.proposal import SAME_POINT
 from roosig.stats.grid import is_labels
@@ -27,9 +28,7 @@ def signal_values(given: Values, option: str) -> dict[str, Coordinate]:
 def _with_values(analysis: Analysis, points: Array, values: Signal, option: str) -> Array:
     """Switch the signal on at some null ``points``. A floating mass that is left out has its stored value."""
     likelihood, parameters = analysis.observed.likelihood, analysis.observed.likelihood.parameters
-    free, lower = parameters.names[: len(parameters.free)], parameters.lower.copy()
-    if parameters.statistic.is_uncapped:
-        lower[parameters.strengths] = parameters.statistic.low
+    free, lower = parameters.names[: len(parameters.free)], lower_bounds(parameters)
     points[:, parameters.shapes] = parameters.start[parameters.shapes]
     for name, value in values.items():
         if name in analysis.hypothesis.points.columns:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from roosig.io.report import format_p, format_z
+from roosig.io.report import format_p
 from roosig.io.root_charts import root_chart
 from roosig.io.root_objects import axis, line_histogram, map_histogram, plane_histogram, without_statistics_box
+from roosig.io.significance_report import format_z
 from roosig.results.base import BaseRecord
 from roosig.results.record import Record
 from roosig.results.views.catalogue import CHARTS
@@ -20,6 +21,8 @@ from roosig.stats import wilks
 
 # A kind of chart with more panels than this, such as one for each channel, is left to roosig plot.
 MAX_STORED = 50
+# Each point of a curve has at least this error, since ROOT may leave out a point that has none.
+LEAST_ERROR = 1e-9
 
 
 def _main_numbers(result: Record) -> dict[str, float]:
@@ -92,7 +95,7 @@ def _of_significance(result: Record) -> Iterator[tuple[str, Any]]:
             ),
         )
     for method, curve in result.curves.items():
-        name, errors = method.replace("-", "_"), curve.relative_error / math.log(10) + 1e-9
+        name, errors = method.replace("-", "_"), curve.relative_error / math.log(10) + LEAST_ERROR
         yield (
             f"curves/p_{name}",
             line_histogram(
@@ -104,7 +107,7 @@ def _of_significance(result: Record) -> Iterator[tuple[str, Any]]:
             labels = "local #sqrt{q}", "trials factor"
             yield (
                 f"curves/trials_{name}",
-                line_histogram(f"Trials factor by {method}", labels, edges_around(z), factor, error + 1e-9),
+                line_histogram(f"Trials factor by {method}", labels, edges_around(z), factor, error + LEAST_ERROR),
             )
     if result.covariance:
         label, edge, matrix = shown_covariance(result.covariance)

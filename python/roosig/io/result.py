@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from roosig.basics import inputs
 from roosig.basics.errors import InputError
-from roosig.io import report
+from roosig.io import report, significance_report
 from roosig.results.base import BaseRecord
 from roosig.results.from_point_toys import from_point_tables
 from roosig.results.from_toys import from_tables
@@ -46,13 +46,13 @@ class Result(Record, BaseResult):
         return (from_point_tables if self.kind == "scan" else from_tables)(super().with_tables(tables))
 
     def heading(self) -> str:
-        return report.title(self)
+        return significance_report.title(self)
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        return report.lines(self)
+        return significance_report.lines(self)
 
     def table(self) -> str:
-        return report.scan_table(self) if self.is_only_scan else ""
+        return significance_report.scan_table(self) if self.is_only_scan else ""
 
     def to_hypo_test_result(self) -> Any:
         """Return a ``RooStats::HypoTestResult`` with the weighted null distribution."""

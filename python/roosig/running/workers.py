@@ -14,6 +14,8 @@ from roosig.running.pools import Dask, Processes
 MAX_JOBS = 1024
 # A worker takes about two seconds to start, so it needs more work than that.
 SECONDS_PER_WORKER = 4.0
+# The work that is left is judged after so many seconds, when at least this share is taken to be done.
+JUDGED_AFTER, LEAST_DONE = 1.0, 1e-3
 
 
 class Job(Protocol):
@@ -58,8 +60,8 @@ class Workers:
             elapsed = time.monotonic() - began
             if (
                 self._may_grow
-                and elapsed > 1
-                and (left := elapsed * (1 / max(progress(), 1e-3) - 1)) > 2 * SECONDS_PER_WORKER
+                and elapsed > JUDGED_AFTER
+                and (left := elapsed * (1 / max(progress(), LEAST_DONE) - 1)) > 2 * SECONDS_PER_WORKER
             ):
                 from loky import cpu_count
 

@@ -12,8 +12,8 @@ import numpy as np
 import scipy
 
 from roosig.basics.arrays import Array
+from roosig.stats.band import BAND
 
-BAND_SIGMAS = np.arange(-2.0, 3.0)
 # The places of the curves in any array that has all six.
 CURVES, OBSERVED, MEDIAN, EXPECTED = 6, 0, 3, slice(1, None)
 # The formulas divide by the root of q, so they take it between these. Less is rounding, and more is certain exclusion.
@@ -77,7 +77,7 @@ def asymptotic_log_cls(q_observed: Array, q_asimov: Array) -> Array:
     """
     q, a = np.clip(q_observed, 0, LARGEST_Q), np.sqrt(np.clip(q_asimov, LEAST_Q, LARGEST_Q))
     x = np.where(q <= a**2, a - np.sqrt(q), (a**2 - q) / (2 * a))
-    x = np.c_[x, np.tile(BAND_SIGMAS, (len(x), 1))]
+    x = np.c_[x, np.tile(BAND, (len(x), 1))]
     return np.asarray(np.maximum(scipy.special.log_ndtr(x - a[:, None]) - scipy.special.log_ndtr(x), LEAST_LOG))
 
 

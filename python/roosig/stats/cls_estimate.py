@@ -12,13 +12,14 @@ from statistics import NormalDist
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.stats.cls import BAND_SIGMAS, LEAST_LOG
+from roosig.stats.band import BAND
+from roosig.stats.cls import LEAST_LOG
 from roosig.stats.estimate import tail_start
 from roosig.stats.knots import Knots
 from roosig.stats.toys import TIE, ToyTable
 
 # The share of the background that reaches the threshold of each expected curve.
-LEVELS = np.array([NormalDist().cdf(sigmas) for sigmas in BAND_SIGMAS])
+LEVELS = np.array([NormalDist().cdf(sigmas) for sigmas in BAND])
 # No interpolated weight is taken above the exponential of this, which is far beyond any that a mixture gives.
 LARGEST_LOG_WEIGHT = 50.0
 

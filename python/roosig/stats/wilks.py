@@ -32,6 +32,10 @@ def z_of(log_p: float) -> float:
     return float(-scipy.special.ndtri_exp(log_p))
 
 
+def z_values(log_p: Array) -> Array:
+    return np.array([z_of(value) for value in log_p])
+
+
 def z_error(log_p: float, relative_error: float) -> float:
     """The error of Z that goes with a relative error of p; NaN where Z is infinite."""
     if not math.isfinite(z := z_of(log_p)):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from roosig.stats.cls import BAND_SIGMAS
+from roosig.stats.band import BAND
 from roosig.stats.cls_estimate import ClsToys
 from roosig.stats.cls_limits import point_limits
 from roosig.stats.knots import Knots
@@ -29,7 +29,7 @@ def gaussian_toys(observed, count, chance, rng):
 
 @pytest.mark.parametrize("chance", [1.0, 0.2])
 def test_limits_are_unbiased_and_scatter_by_their_errors(chance):
-    rng, x = np.random.default_rng(0), np.r_[0.7, BAND_SIGMAS]
+    rng, x = np.random.default_rng(0), np.r_[0.7, BAND]
     with np.errstate(all="ignore"):
         found = [point_limits(gaussian_toys(x[0], 3000, chance, rng), 0.95, 1) for _ in range(100)]
     values, errors = np.array([own.values for own in found]), np.array([own.errors for own in found])

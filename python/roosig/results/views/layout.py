@@ -22,6 +22,8 @@ MAX_LABELS = 40
 PIXELS = 200
 # A triangle at the border is left blank if the cosine of its inner angle is below this. It spans a bay with no points.
 BAY_COSINE = -0.5
+# Coordinates that are typed with a few digits miss their line by about this share of an axis.
+OFF_LINE = 1e-6
 
 Columns = Mapping[str, Array]
 
@@ -200,8 +202,7 @@ def spans_a_plane(columns: Columns, result: BaseRecord) -> bool:
     if len(axes) < 2 or any(along.axis.names for along in axes):
         return len(axes) == 2
     places = unit_square(*axes)
-    # Coordinates that are typed with a few digits miss their line by about this much.
-    return bool(np.linalg.matrix_rank(places - places[0], tol=1e-6) == 2)
+    return bool(np.linalg.matrix_rank(places - places[0], tol=OFF_LINE) == 2)
 
 
 def expected_marks(along: Along, quantiles: Array) -> list[Line | Band]:

@@ -9,7 +9,7 @@ import numpy as np
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError
 from roosig.results.base import BaseRecord
-from roosig.results.identity import Q_RELATIVE_TOLERANCE, Q_TOLERANCE
+from roosig.results.identity import same_q
 from roosig.results.record import LOCAL_CURVE, Record
 from roosig.results.views.chart import Axis, Chart, Level, Line, Mark, Panels
 from roosig.results.views.layout import Along, Plane, largest_in, spans_a_plane, varying
@@ -30,10 +30,6 @@ def local_log_p(result: Record) -> Array:
     """ln of the local p at each point: by toys if the scan has them, and otherwise asymptotic."""
     assert result.scan
     return result.log_p_wilks(result.scan.q) if result.scan.log_p is None else result.scan.log_p
-
-
-def z_values(log_p: Array) -> Array:
-    return np.array([wilks.z_of(value) for value in log_p])
 
 
 def _drawn_log_p(result: Record, log_p: Array) -> Array:
@@ -81,7 +77,7 @@ def check_same_scan(result: Record, other: BaseRecord) -> Record:
     if not other.scan.grid.has_points_of(result.scan.grid):
         raise InputError("the global result has other signal points than the scan, so its sigma lines do not apply.")
     same_law = (other.wilks_weights, other.uncapped) == (result.wilks_weights, result.uncapped)
-    if not same_law or not np.allclose(other.scan.q, result.scan.q, Q_RELATIVE_TOLERANCE, Q_TOLERANCE):
+    if not same_law or not same_q(result.scan.q, other.scan.q):
         raise InputError("the global result has another model, statistic or data than the scan: their q differ.")
     return other
 
@@ -93,7 +89,7 @@ def global_levels(source: Record, by_toys: bool) -> dict[int, float]:
     known = (curve.q > 0) & (curve.log_p < 0) & np.isfinite(curve.log_p) & (curve.relative_error < LARGEST_CURVE_ERROR)
     if not known.any():
         return {}
-    z = np.maximum.accumulate(z_values(curve.log_p[known]))
+    z = np.maximum.accumulate(wilks.z_values(curve.log_p[known]))
     levels = [level for level in _steps(z[-1]) if level >= z[0]]
     q = np.interp(levels, z, np.sqrt(curve.q[known])) ** 2
     # A line must cross the drawn curve where q passes the threshold, so both take their local p by one method.
@@ -145,7 +141,7 @@ def local_p_chart(result: Record, global_from: Record | None = None) -> Chart:
 def _map_chart(result: Record) -> Chart:
     scan = result.scan
     assert scan
-    z = z_values(_drawn_log_p(result, local_log_p(result)))
+    z = wilks.z_values(_drawn_log_p(result, local_log_p(result)))
     z = np.where(z < np.inf, z if result.uncapped else np.maximum(z, 0), np.nan)
     plane = Plane.of(scan.grid.columns, result, z)
     shown, known = z[plane.shown], np.r_[0, 1, z[np.isfinite(z)]]

@@ -15,8 +15,9 @@ from roosig.results.record import Record
 from roosig.results.views.expected import expected_label
 from roosig.results.views.fits import spectrum_names
 from roosig.results.views.limits import limit_label
-from roosig.results.views.significance import local_log_p, z_values
+from roosig.results.views.significance import local_log_p
 from roosig.results.views.text import identifier, method_name, point_label, title_of, unique_name
+from roosig.stats import wilks
 
 # The ending of the column's name and of its title, for each of five rising quantiles.
 QUANTILES = (
@@ -108,7 +109,7 @@ def _local_p(result: Record) -> Table:
         Column("q", "Test statistic #it{q}", scan.q),
         Column("p", "Local #it{p}-value", np.exp(log_p), scan.p_error),
         Column("log10_p", "log_{10} #it{p}", log_p / math.log(10)),
-        Column("z", "Local significance", _z(z_values(log_p))),
+        Column("z", "Local significance", _z(wilks.z_values(log_p))),
     ]
     if scan.log_p is not None:
         what.append(Column("p_asymptotic", "Local #it{p}-value (asymptotic)", np.exp(result.log_p_wilks(scan.q))))
