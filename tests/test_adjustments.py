@@ -67,6 +67,14 @@ def test_adjustments_that_cannot_be_made(options, message):
         roosig.load_model(model(), **options)
 
 
+def test_set_takes_the_patterns_of_fix():
+    assert roosig.local_significance(model(), set="rgx{jes_[23]}=1", method="asymptotic").q_obs == truth(18, 1.5)
+
+
+def test_a_poi_that_is_named_twice_counts_once():
+    assert roosig.load_model(model(), poi=["mu", "mu"]).structure().pois == ("mu",)
+
+
 def test_a_saved_toy_with_its_global_observables(tmp_path):
     ws, path = model(), tmp_path / "toys.root"
     with b.ROOT.TFile(str(path), "RECREATE") as file:

@@ -174,11 +174,16 @@ def test_a_mask_can_be_set_and_stored(templates):
     shown = roosig.inspect(masked)
     assert [channel["name"] for channel in shown.channels] == ["cr"]
     assert not re.search(r"\b(145|701)\b", repr(shown))
+    stopped = roosig.inspect(templates, set="mask_sr=1,absent=1")
+    assert "no parameter 'absent'" in stopped.obstacles[0]
+    assert not re.search(r"\b(145|701)\b", repr(stopped))
 
 
 def test_masks_that_cannot_be_meant(templates):
     with pytest.raises(InputError, match="every channel is masked"):
-        z_of(templates, set="mask_*=1")
+        z_of(templates, set="rgx{mask_.*}=1")
+    with pytest.raises(InputError, match="takes 0 or 1, not 'true'"):
+        z_of(templates, set="mask_sr=true")
     with pytest.raises(InputError, match="mask_sr masks a channel"):
         roosig.scan(templates, scan="mask_sr=0,1")
 

@@ -45,6 +45,7 @@ def test_a_csv_as_people_save_it(tmp_path, text):
         ("m,w\n1,2\n,4\n", "line 3 .* no value for m"),
         ("m\n1\n#DIV/0!\n", "line 3 .* '#DIV/0!' for m"),
         ("m;w\n1;2\n1,250;3\n", "line 3 .* '1,250' for m"),
+        ("name,m\nlight,115\nheavy,150\nTotal,265\n", r"line 4 .* is a summary \('Total'\)"),
         ("1,2\n3,4\n", "must begin with a name for each column"),
         ("m,m\n1,2\n", "names a column twice"),
         ("m\n", "has no points"),
@@ -87,6 +88,21 @@ def folder(tmp_path):
 )
 def test_a_series_has_its_own_points_which_can_be_narrowed(folder, arguments, expected):
     assert rows(signal_points(str(folder / "ws_{model}_{m}.root"), **arguments)) == expected
+
+
+def test_a_pattern_as_people_write_it(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    for pattern in (f"{folder}//ws_2HDM_{{m}}.root", "~/ws_2HDM_{m:.0f}.root", "~/./ws_2HDM_{m:04d}.root"):
+        assert signal_points(pattern)[1] == {"m": 300.5}
+
+
+def test_text_that_was_meant_to_choose_points_is_refused(folder):
+    pattern = str(folder / "ws_{model}_{m}.root")
+    with pytest.raises(roosig.InputError, match=r"column Model .* the model calls model"):
+        signal_points(pattern, points={"Model": ["2HDM"], "m": [200]})
+    with pytest.raises(roosig.InputError, match="has only text"):
+        signal_points(pattern, points={"model m": ["2HDM 200"]})
+    assert rows(signal_points(pattern, points={"name": ["a"], "m": [100]})) == [("Z_prime", 100, "a")]
 
 
 def test_what_a_series_leaves_out_is_said(folder):
@@ -144,7 +160,8 @@ def test_a_field_on_a_list_has_no_crossings_and_takes_a_matrix_in_the_order_give
     [
         ({"points": {"name": ["a", "b"], "m": [120, 130]}, "method": "gross-vitells"}, "fill a rectangle"),
         ({"points": {"name": ["a", "b"], "m": [120, 120]}}, "are the same point: name holds text"),
-        ({"points": {"m": ["120 GeV", "130 GeV"]}}, "m is a parameter, and '120 GeV' is not a finite number"),
+        ({"points": {"m": ["120 GeV"], "c": [-0.03]}}, "m is a parameter, and '120 GeV' is not a finite number"),
+        ({"points": {"m c": ["120 -0.03"]}}, "has only text"),
         ({"points": {"mass": [120, 130]}}, "no parameter 'mass'"),
         ({"points": {"m": [120]}, "scan": "m=130"}, "in both --scan and --points"),
         ({"scan": "m=120,130", "set": "model=A"}, "the model has no such labels"),

@@ -78,6 +78,11 @@ def test_a_staterror_can_span_channels_and_parameters_keep_pyhfs_names():
     assert set(result.null_fit) == set(p.pyhf_model(spec)[0].config.par_names)
 
 
+def test_channels_stay_apart_whose_names_roofit_would_write_alike():
+    channels = {"a;b": [sample("b", [50]), sample("s", [10], MU)], "a,b": [sample("b", [30]), sample("s", [8], MU)]}
+    assert q_of(p.workspace(channels, {"a;b": [68], "a,b": [41]})) == pytest.approx(q_of(counting()), abs=0.002)
+
+
 def test_the_choice_of_measurement():
     spec = counting(modifier("normsys", "scale", {"lo": 0.8, "hi": 1.2}))
     fixed = {"poi": "mu", "parameters": [{"name": "scale", "fixed": True}]}
@@ -154,6 +159,22 @@ def test_one_patch_by_name_by_values_or_as_a_file_and_a_series_of_patched_files(
     assert roosig.scan(str(tmp_path / "ws_{model}_{m}.json")).scan.q == pytest.approx(roosig.scan(model).scan.q)
 
 
+def test_inspect_checks_the_first_point_that_agrees_with_what_is_set(files):
+    assert not roosig.inspect(roosig.load_model(files[0], patchset=files[1]), set="m=2").obstacles
+    assert not roosig.inspect({"graviton": counting(), "scalar": counting()}, set="model=scalar").obstacles
+
+
+def test_a_factor_that_each_point_fixes_otherwise_cannot_be_changed_at_all_of_them():
+    def fixed(value):
+        return counting(modifier("normfactor", "k"), parameters=[{"name": "k", "fixed": True, "inits": [value]}])
+
+    series = {1: fixed(1.0), 2: fixed(1.1)}
+    assert roosig.scan(series).scan.q == pytest.approx(list(map(p.pyhf_q, series.values())), abs=0.002)
+    for model, values in (series, "k=0.9"), (roosig.load_model(series, free="k"), None):
+        with pytest.raises(roosig.InputError, match="do not fix k alike"):
+            roosig.scan(model, set=values)
+
+
 def test_a_worker_gets_the_numbers_and_builds_the_same_model(files):
     model = roosig.load_model(files[0], patchset=files[1])
     (joined := model.joined(sorted(model.sources))).structure()
@@ -180,6 +201,7 @@ SAMPLE, SETTING = "/channels/0/samples/0", "/measurements/0/config/parameters/0"
         (f"{SAMPLE}/modifiers/0", modifier("staterror", "x", [1]), r"staterror x .* has 1 value\(s\), where 2"),
         (f"{SAMPLE}/modifiers/0", modifier("normsys", "x", {"lo": 0, "hi": 2}), "normsys x .* must be positive"),
         (f"{SAMPLE}/modifiers/0", modifier("shapefactor", "mu"), "cannot share a parameter"),
+        (f"{SAMPLE}/modifiers/0", modifier("normfactor", ""), "a normfactor of sample background .* has no name"),
         (f"{SAMPLE}/name", "signal", "two samples named 'signal'"),
         ("/measurements/0/config/poi", "r", "no sample .* has the POI 'r'"),
         (SETTING, {"name": "mu", "bounds": [[5, 1]]}, "the lower one first"),

@@ -20,7 +20,7 @@ FIELD_OPTIONS = ("z_local", "within", "method", "upcrossings", "level", "precisi
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(roosig.__version__, prog_name="roosig")
 def commands() -> None:
-    """Local and global significances from a RooWorkspace.
+    """Local and global significances, and upper limits, from a RooWorkspace.
 
     FILE is a ROOT, HS3 or pyhf file, or a series of them such as 'ws_{m}.root'.
     """
@@ -100,7 +100,8 @@ def global_(file: str, as_json: bool, **given: Any) -> str:
     used = {name: given.pop(name) for name in FIELD_OPTIONS}
     two_sided = given.pop("two_sided") or None
     if unused := [name for name, value in given.items() if value not in DEFAULTS and value and name != "jobs"]:
-        raise InputError(f"--{unused[0].replace('_', '-')} needs a workspace and --scan.")
+        flag = next(option.opts[-1] for option in global_.params if option.name == unused[0])
+        raise InputError(f"{flag} needs a workspace and --scan.")
     return shown(roosig.field_significance(file, two_sided=two_sided, **used), as_json)
 
 

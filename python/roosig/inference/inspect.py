@@ -8,14 +8,16 @@ import numpy as np
 from roosig.basics.errors import InputError
 from roosig.basics.inputs import Values
 from roosig.inference.analysis import Analysis
+from roosig.inference.points import signal_points
 from roosig.model.hypothesis import Hypothesis
 from roosig.model.points import SignalPoints
 from roosig.results.inspection import Entry, Inspection
 from roosig.roofit.assembly import assemble
 from roosig.roofit.choices import datasets, model_configs, observable_names, top_pdfs
 from roosig.roofit.combine import has_masks
+from roosig.roofit.patterns import Key
 from roosig.roofit.session import by_name, quiet, variables
-from roosig.roofit.sources import Key, Model, as_model
+from roosig.roofit.sources import Model, as_model
 from roosig.roofit.stored_term import Parameter, StoredTerm
 from roosig.roofit.structure import Structure
 from roosig.running.conditions import computing
@@ -90,12 +92,14 @@ def _variable_fields(workspace: Any) -> dict[str, Any]:
 def _try_model(model: Model, key: Key, workspace: Any, hypothesis: Hypothesis) -> dict[str, Any]:
     found = _variable_fields(workspace)
     try:
-        found = _model_fields(model.structure(key))
-        names = model.series_names or tuple(f"key {place}" for place in range(len(key)))
-        hypothesis = replace(hypothesis, fixed=dict(zip(names, key, strict=True)) | dict(hypothesis.fixed))
+        # A run that fails on the way to its masks must not show the events of those channels.
+        if not has_masks(workspace):
+            found = _model_fields(model.structure(key))
+        first = signal_points(model, set=hypothesis.fixed, required=False)[0]
+        hypothesis = replace(hypothesis, fixed=first | dict(hypothesis.fixed))
         with computing():
             evaluator = assemble(model, hypothesis)
-            # The hypothesis may set other masks.
+            # The hypothesis may set other masks, or choose another workspace.
             found = _model_fields(evaluator.series.structures[0])
             Analysis.of(evaluator, hypothesis)
     except InputError as error:
@@ -116,7 +120,8 @@ def inspect(
     """Describe a model, even one that a run would refuse. It is fitted and checked as in a run; no q is shown.
 
     Args:
-        model: A `Model`, or anything that `load_model` takes. A series shows its first workspace.
+        model: A `Model`, or anything that `load_model` takes. A series is checked at the first point that agrees
+            with ``set``.
         set, null, two_sided, uncapped, bins, ensemble: As for `local_significance`.
     """
     hypothesis = Hypothesis.of(SignalPoints(), set, null, two_sided, uncapped, bins, ensemble)

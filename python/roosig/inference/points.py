@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,19 @@ def _labels_in(given: Any) -> list[str]:
         given = [] if ":" in given else given.split(",")
     entries = list(given) if isinstance(given, Collection) and not inputs.is_single(given) else []
     return [entry.strip() for entry in entries if isinstance(entry, str) and isinstance(coordinate(entry), str)]
+
+
+def _check_naming(table: Columns, labels: Mapping[str, list[str]]) -> None:
+    """Text that chooses among none of the model's ``labels`` only names its rows. Refuse any that is meant for more."""
+    naming = [name for name, values in table.items() if is_labels(values) and name not in labels]
+    for name, meant in product(naming, labels):
+        if meant not in table and np.isin(table[name], labels[meant]).any():
+            raise InputError(f"the column {name} of --points has labels that the model calls {meant}. Rename it.")
+    if naming and len(naming) == len(table):
+        raise InputError(
+            f"--points has only text, which chooses no signal: {naming[0]} is {str(table[naming[0]][0])!r}. "
+            "Give numbers like 1250.5, with commas between the columns."
+        )
 
 
 def _own_axis(own: OwnPoints, name: str, given: Any) -> Array:
@@ -85,6 +99,7 @@ def _of_series(model: Model, scan: Mapping[str, Any], points: PointTable | None,
     kinds |= {name: is_labels(value) for name, value in fixed.items() if kinds or is_labels(value)}
     own = OwnPoints.of(model, kinds)
     own.find({name: values for name, values in table.items() if name in own.names})
+    _check_naming(table, {name: own.values(name) for name in own.labels})
     axes = {
         name: _own_axis(own, name, given) if name in own.names else read_axis(name, given)
         for name, given in scan.items()
@@ -132,7 +147,8 @@ def signal_points(
         found = _of_series(model, given, points, fixed)
     else:
         axes = {name: read_axis(name, values) for name, values in given.items()}
-        found = SignalPoints.listed(_combined({} if points is None else read_points(points), axes))
+        _check_naming(table := {} if points is None else read_points(points), {})
+        found = SignalPoints.listed(_combined(table, axes))
     if required and not found.columns:
         raise InputError(
             "the scan is empty: give --scan NAME=LO:HI:POINTS or --points; roosig inspect lists what can be scanned."

@@ -23,6 +23,8 @@ Rows = dict[str, Sequence[Any]]
 SEPARATORS = "\t;,"
 # A row of empty cells, Excel's hint at the separator, or a comment. Excel's errors, such as #N/A, are no comments.
 SKIPPED = re.compile(r'[\s,;"]*|sep=.\s*|[ "]*#(?![A-Z/0]+[!?]|N/A).*\s*')
+# How a spreadsheet labels a row that sums up the others.
+SUMMARY = re.compile(r"(grand |sub ?-?)?(totals?|totale|sum|summe|somme|gesamt|average|mean)\s*:?", re.IGNORECASE)
 DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+")
 DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?")
 
@@ -117,4 +119,6 @@ def read_points(given: PointTable, labels: Collection[str] = ()) -> dict[str, Ar
                 raise InputError(f"{where} of {source} has no value for {name}.")
             if has_numbers and isinstance(value, str):
                 raise InputError(f"{where} of {source} has {value!r} for {name}, which is not a number like 1250.5.")
+            if is_file and name not in labels and SUMMARY.fullmatch(str(value)):
+                raise InputError(f"{where} of {source} is a summary ({value!r}). Remove it, or rename the point.")
     return {name: as_column(values) for name, values in columns.items()}

@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
+
+from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError, listing, not_found
 from roosig.roofit.choices import Choice, Options, pick
 from roosig.roofit.session import by_name, labels, limits
@@ -72,6 +75,11 @@ def _load_snapshot(workspace: Any, nodes: dict[str, Any], name: str, where: str)
     return outside
 
 
+def check_range(name: str, values: Array | float, low: float, high: float) -> None:
+    if np.min(values) < low or np.max(values) > high:
+        raise InputError(f"{name} would leave its range [{low:g}, {high:g}]. Widen that with --range {name}=LO:HI.")
+
+
 def _start_at(leaf: Any, value: float) -> None:
     name = leaf.GetName()
     if leaf.isCategory():
@@ -79,9 +87,7 @@ def _start_at(leaf: Any, value: float) -> None:
             raise InputError(f"the category {name} has no state {value:g}. It has: {listing(map(str, states))}.")
         leaf.setIndex(int(value))
         return
-    low, high = limits(leaf)
-    if not low <= value <= high:
-        raise InputError(f"{name} would leave its range [{low:g}, {high:g}]. Widen that with --range {name}=LO:HI.")
+    check_range(name, value, *limits(leaf))
     leaf.setVal(value)
 
 

@@ -1,7 +1,5 @@
 """From a model and a hypothesis to the parameters of a run and their evaluator."""
 
-from fnmatch import fnmatchcase
-
 import numpy as np
 
 from roosig.basics.arrays import Array
@@ -10,6 +8,7 @@ from roosig.model.hypothesis import Hypothesis
 from roosig.model.parameters import MEMBER, Parameters, Poi
 from roosig.model.points import point_text
 from roosig.model.statistic import ProfileRatio, Sides
+from roosig.roofit.adjustments import check_range, matching
 from roosig.roofit.combine import changed_masks
 from roosig.roofit.evaluator import RooFitEvaluator
 from roosig.roofit.patterns import Key
@@ -23,11 +22,13 @@ from roosig.stats.grid import is_labels
 
 # Without a stored error, a parameter's first scale is this share of its value. The null fit replaces it.
 GUESSED_SHARE = 0.1
+# Its range holds at least so many such scales.
+SCALES_IN_RANGE = 10
 
 
 def _first_scale(parameter: Parameter) -> float:
     guess = parameter.error if parameter.error > 0 else GUESSED_SHARE * (abs(parameter.value) or 1.0)
-    return min(guess, (parameter.high - parameter.low) / 10)
+    return min(guess, (parameter.high - parameter.low) / SCALES_IN_RANGE)
 
 
 def _merged(structures: list[Structure]) -> dict[str, Parameter]:
@@ -56,8 +57,7 @@ def _held(
     known, held = parameters | indices, {}
     for pattern, values in given.items():
         names = []
-        for piece in [pattern] if pattern in known else map(str.strip, pattern.split(",")):
-            found = [piece] if piece in known else [name for name in known if fnmatchcase(name, piece)]
+        for piece, found in matching(pattern, known).items():
             if is_labels(values) and found and pattern not in series_names:
                 raise InputError(f"{piece} is a parameter, and {str(values[0])!r} is not a finite number like 1250.5.")
             if is_labels(values):
@@ -68,15 +68,13 @@ def _held(
                 raise not_found("parameter", piece, known, structures[0].label)
             names += found
         for name in names:
-            low, high = known[name].low, known[name].high
             if name in structures[0].pois:
                 raise InputError(f"{name} is a POI, so it cannot be scanned or set. See --null and --poi.")
             if name in held:
                 raise InputError(f"{name} is scanned or set twice.")
-            if values.min() < low or values.max() > high:
-                raise InputError(
-                    f"{name} would leave its range [{low:g}, {high:g}]. Widen that with --range {name}=LO:HI."
-                )
+            check_range(name, values, known[name].low, known[name].high)
+            if name in indices and np.any(values % 1):
+                raise InputError(f"{name} chooses a pdf, so its values must be whole numbers.")
             held[name] = values
     return held
 
@@ -139,6 +137,8 @@ def _members(
         )
     keys, member, names = members_of(model, given, size)
     if joined := model.joined(keys):
+        options = model.options
+        joined.content().refuse_changing([*given.keys() - set(names), *options.start, *options.free, *options.poi])
         return joined, [()], {MEMBER: np.zeros(size), patch_variable(joined.content().models): member}, names
     return model, keys, {MEMBER: member}, names
 

@@ -216,7 +216,7 @@ def choose(workspace: Any, options: Options, where: str, notes: list[str], data:
     return Choice(
         pdf,
         data,
-        options.poi or tuple(name for name in listed("GetParametersOfInterest") if name in used),
+        tuple(dict.fromkeys(options.poi)) or tuple(name for name in listed("GetParametersOfInterest") if name in used),
         frozenset(listed("GetNuisanceParameters")),
         frozenset(auxiliary),
         list(external.values()),

@@ -17,6 +17,7 @@ from roosig.roofit.categories import replaced, simultaneous_of
 from roosig.roofit.channels import observed_factors
 from roosig.roofit.constraints import attached
 from roosig.roofit.session import inheriting, limits, members, variables
+from roosig.stats.grid import is_labels
 
 # A two-sided Gaussian has nothing left beyond so many of its widths.
 BIFURCATED_REACH = 8
@@ -134,6 +135,8 @@ def changed_masks(stored: Mapping[str, float], given: Mapping[str, Array]) -> di
     changed: dict[str, float] = {}
     for pattern, values in given.items():
         for name in (name for names in matching(pattern, stored).values() for name in names):
+            if is_labels(values):
+                raise InputError(f"{name} masks a channel, so it takes 0 or 1, not {str(values[0])!r}.")
             if np.ptp(values) or changed.setdefault(name, float(values[0])) != values[0]:
                 raise InputError(f"{name} masks a channel, so it must have one value throughout a run.")
     return {name: value for name, value in changed.items() if value != stored[name]}

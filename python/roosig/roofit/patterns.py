@@ -13,8 +13,8 @@ from roosig.model.points import Coordinate
 Key = tuple[Coordinate, ...]
 PLACEHOLDER = re.compile(r"\{((?:[^{}]|\{[^{}]*\})+)\}")
 NUMBER, LABEL = r"([-+]?\d+(?:[.p]\d+)?(?:[eE][-+]?\d+)?)", r"([^/]+?)"
-# As in Python's formats, {model:s} stands for text.
-AS_LABEL = ":s"
+# A format may follow the name, as in Python. Only that of text, {model:s}, changes what matches.
+FORMAT, AS_LABEL = re.compile(r":(s|[-+]?\d*(\.\d+)?[defg])$"), ":s"
 
 
 class Matches(NamedTuple):
@@ -43,9 +43,10 @@ def _keys(paths: list[str], literals: list[str], names: list[str], labels: set[s
 
 def matching_files(pattern: str) -> Matches:
     """The placeholders of a pattern, and its files by their values. As few placeholders as possible are labels."""
-    pieces = PLACEHOLDER.split(pattern)
-    literals, names = pieces[::2], [piece.removesuffix(AS_LABEL) for piece in pieces[1::2]]
-    marked = {piece.removesuffix(AS_LABEL) for piece in pieces[1::2] if piece.endswith(AS_LABEL)}
+    # The quotes around a pattern keep the shell from expanding ~, and glob returns no doubled slash.
+    pieces = PLACEHOLDER.split(str(Path(os.path.expanduser(pattern))))
+    literals, names = pieces[::2], [FORMAT.sub("", piece) for piece in pieces[1::2]]
+    marked = {name for name, piece in zip(names, pieces[1::2], strict=True) if piece.endswith(AS_LABEL)}
     paths, distinct = sorted(glob.glob("*".join(map(glob.escape, literals)))), tuple(dict.fromkeys(names))
     for count in range(len(distinct) + 1):
         readings = (_keys(paths, literals, names, marked | set(more)) for more in combinations(distinct, count))

@@ -118,6 +118,8 @@ def _sample(spec: Spec, bins: int, where: str) -> Sample:
     is_clipped, nominal = any(kind == "histosys" for kind, _ in modifiers), _numbers(spec["data"], bins, where)
     sample = Sample(nominal, {}, {}, {}, {}, {}, is_clipped)
     for (kind, name), data in modifiers.items():
+        if not name:
+            raise InputError(f"a {kind} of {where} has no name.")
         _kind(sample.kinds, name, "alpha" if kind in ("histosys", "normsys") else kind, where)
         what = f"the {kind} {name} of {where}"
         if kind == "histosys":

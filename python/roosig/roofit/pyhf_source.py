@@ -1,14 +1,16 @@
 """From pyhf files and patches to the models of a run, reading what they share only once."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from roosig.basics.errors import InputError, listing
+from roosig.roofit.adjustments import matching
 from roosig.roofit.choices import NoData, Options
 from roosig.roofit.files import FileContent
 from roosig.roofit.pyhf_json import Patched, Spec, Validator, is_pyhf, patched
-from roosig.roofit.pyhf_model import PyhfModel, Sample, check_shared, read_model
+from roosig.roofit.pyhf_model import PyhfModel, Sample, check_shared, component_names, read_model
 
 CLIPPING = "A histosys cannot make a sample negative, as in ROOT and with pyhf's clip_sample_data=0."
 
@@ -37,6 +39,20 @@ class PyhfSource:
         blind = [channel for channel in first.channels if channel not in first.observations]
         if blind and not (options.stand_in or options.data_file):
             raise NoData(f"{self.label} has no observations for {listing(blind)}. Add them, or use --prefit.")
+
+    def refuse_changing(self, patterns: Iterable[str]) -> None:
+        """A factor that the points fix differently is a number at some of them, which no option would reach."""
+        states: dict[str, set[float | None]] = {}
+        names = component_names(self.models)
+        for part, own in (entry for model in self.models for entry in model.settings.items()):
+            # The others are fixed in a bin that has no uncertainty, where they do not apply.
+            if own.kind not in ("staterror", "shapesys"):
+                states.setdefault(names[part], set()).add(own.init if own.fixed else None)
+        uneven = [name for name, found in states.items() if len(found) > 1]
+        for name in (name for text in patterns for found in matching(text, uneven).values() for name in found):
+            raise InputError(
+                f"the points of {self.label} do not fix {name} alike, so it can be changed only at one point at a time."
+            )
 
 
 class PyhfReader:

@@ -158,9 +158,10 @@ class _Builder:
         observables = [nodes.axis(f"obs_x_{channel}", len(counts)) for channel, counts in observations.items()]
         category = nodes.make(root().RooCategory, "channelCat")
         # RooFit keeps the semicolon for its own use.
-        labels = [channel.replace(";", ",") for channel in observations]
-        for place, label in enumerate(labels):
-            category.defineType(label, place)
+        labels: list[str] = []
+        for place, channel in enumerate(observations):
+            labels.append(unique_name(channel.replace(";", ","), labels))
+            category.defineType(labels[-1], place)
         pdf, rows = nodes.make(root().RooSimultaneous, "simPdf", category), []
         for place, (channel, counts) in enumerate(observations.items()):
             pdf.addPdf(self.channel(channel, observables[place]), labels[place])
