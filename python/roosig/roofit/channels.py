@@ -41,11 +41,9 @@ def _walk(
             yield from _walk(channel, columns, f"{name}/{label}" if name else label, states | own)
 
 
-def walk_channels(
-    pdf: Any, columns: set[str], name: str, states: dict[str, int]
-) -> Iterator[tuple[str, Any, dict[str, int]]]:
-    """The name, the pdf without its constraints, and the states of each channel."""
-    return (found[:3] for found in _walk(pdf, columns, name, states))
+def walk_channels(pdf: Any, columns: set[str]) -> Iterator[tuple[str, Any, dict[str, int], Any]]:
+    """Each channel's name, its pdf without the constraints, its states, and the product that holds that pdf."""
+    return _walk(pdf, columns, "", {})
 
 
 def observed_in(values: Array, weights: Array, bins: Bins | None, region: Array) -> Array:
@@ -84,7 +82,7 @@ class Splitter:
         self.outside = np.zeros(len(table.weights), bool)
         forget_stored_range(pdf, fit_range)
         self._has_pdf, leaves = self.outside.copy(), variables(pdf)
-        for name, channel, states, product in _walk(pdf, self._columns, "", {}):
+        for name, channel, states, product in walk_channels(pdf, self._columns):
             forget_stored_range(channel, fit_range)
             self._has_pdf[table.rows(states)] = True
             given = conditional | conditions_of(product, self._columns)

@@ -11,14 +11,16 @@ from roosig.model.morphs import FLOOR, BinShifts, Lines, MorphedChannel, Morphs,
 from roosig.model.parameters import Parameters
 from roosig.roofit.combine import arguments
 from roosig.roofit.function import Function
+from roosig.roofit.lines import LINE_PROBES, line_through
 from roosig.roofit.session import members, root, variables
 from roosig.roofit.stored_term import StoredTerm
 
 # The tables are tried with all parameters at random, so many of their scales from the start, and must give RooFit's
 # rates to this share of the largest.
 PROBE_WIDTHS, SAME_RATE = (0.3, 1.0, 1.0, 3.0, 3.0), 1e-9
-# A function is taken at the first two of these values of its parameter, and must be on that line at the others.
-LINE_PROBES, ON_LINE = np.array([0.0, 1.0, -3.7, 0.31, 7.3]), 1e-12
+# A scale may be a mere guess, too small to reach the ends of an interpolation at ±1. It counts as at least 1, or as
+# this share of a narrow range.
+LEAST_SHARE = 0.1
 # With more distinct signal points than this, tables would take longer to make than they save.
 MOST_VARIANTS = 200
 # An asymmetric log-normal changes from one κ to the other within this distance of zero.
@@ -86,11 +88,9 @@ class _Reader:
             raise OtherForm
         points = np.tile(self.point, (len(LINE_PROBES), 1))
         points[:, free] = LINE_PROBES[:, None]
-        values = Function(node, (), self.parameters.names)(points)[0][:, 0]
-        intercept, slope = values[0], values[1] - values[0]
-        if not np.allclose(intercept + slope * LINE_PROBES, values, rtol=0, atol=ON_LINE * np.abs(values).max()):
+        if (line := line_through(Function(node, (), self.parameters.names)(points)[0][:, 0])) is None:
             raise OtherForm
-        return free[0] if free else -1, intercept, slope
+        return free[0] if free else -1, line[0], line[1]
 
     def _response(self, theta: Any, width: float, odd: Any, even: Any, rows: list[tuple[Any, ...]]) -> Any:
         """Add the response to a multiple of a parameter. If that is fixed, return its effect instead."""
@@ -219,8 +219,7 @@ class _Reader:
 def _verified(channel: MorphedChannel, term: StoredTerm, parameters: Parameters, point: Array) -> MorphedChannel:
     assert term.bins
     points, free = np.tile(point, (len(PROBE_WIDTHS), 1)), parameters.free
-    # A scale may be a mere guess, and too small to reach the ends of an interpolation.
-    scale = np.maximum(parameters.scale, np.minimum(np.ptp(parameters.ranges, axis=1) / 10, 1))
+    scale = np.maximum(parameters.scale, np.minimum(np.ptp(parameters.ranges, axis=1) * LEAST_SHARE, 1))
     steps = np.random.default_rng(0).uniform(-1, 1, points[:, free].shape) * np.outer(PROBE_WIDTHS, scale)
     points[:, free] = np.clip(points[:, free] + steps, *parameters.ranges.T)
     function = Function(term.pdf, term.observables, parameters.names, channel.is_normalised, batched=False)

@@ -15,6 +15,9 @@ from roosig.basics.errors import InputError, listing, not_found
 from roosig.roofit.libraries import load_well_known
 from roosig.roofit.session import entries, loops, owned, root
 
+# ROOT adds this to its version in the header of a file with 64-bit offsets.
+LARGE_FILE = 1_000_000
+
 
 @dataclass(frozen=True)
 class FileContent:
@@ -59,7 +62,7 @@ def _check_header(stored: FileContent) -> None:
     """ROOT follows the offsets in a file's header without looking where they lead."""
     header, size = stored.content[:64].ljust(64, b"\x7f"), len(stored.content)
     (version,) = struct.unpack_from(">i", header, 4)
-    layout = ">iqqiii5xqi" if version > 1_000_000 else ">iiiiii5xii"
+    layout = ">iqqiii5xqi" if version > LARGE_FILE else ">iiiiii5xii"
     _, end, *others = struct.unpack_from(layout, header, 8)
     if size >= end and not all(0 <= offset <= size for offset in others):
         raise InputError(f"{stored.label} is damaged: its header points outside the file.")
@@ -159,7 +162,7 @@ def open_workspace(stored: FileContent, name: str | None) -> Any:
     if not workspace:
         raise InputError(f"{stored.label} is damaged: ROOT cannot read its workspace.")
     if not owned(workspace).components().size():
-        version = file.GetVersion() % 1_000_000
+        version = file.GetVersion() % LARGE_FILE
         raise InputError(
             f"the workspace in {stored.label} loads empty. ROOT {version // 10000}.{version // 100 % 100:02d} "
             "wrote it; if it is not really empty, open it in a ROOT that can read it and save it again."

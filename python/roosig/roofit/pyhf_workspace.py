@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from roosig.basics.errors import InputError
-from roosig.roofit.export import make_dataset
 from roosig.roofit.pyhf_model import Component, PyhfModel, Sample, Setting, component_names, components
 from roosig.roofit.pyhf_nodes import LINEAR_CODE, PATCH, Nodes, is_common, unique_name
-from roosig.roofit.session import arg_set, root
+from roosig.roofit.session import arg_set, make_dataset, root
 
 # One summand of a channel: its sample at each patch, or None where it has no events.
 Summand = list[Sample | None]

@@ -8,11 +8,9 @@ from roosig.basics.arrays import Array
 from roosig.model.parameters import Parameters
 from roosig.model.templates import SimpleConstraint
 from roosig.roofit.function import Function
+from roosig.roofit.lines import LINE_PROBES, line_through
 from roosig.roofit.session import variables
 from roosig.roofit.stored_term import StoredTerm
-
-# The mean is taken at the first two of these values of the parameter, and must be on that line at the others.
-PROBES, ON_LINE = np.array([0.0, 1.0, -3.7, 0.31, 7.3]), 1e-12
 
 
 def _values(node: Any, term: StoredTerm, parameters: Parameters, points: Array) -> Array:
@@ -36,15 +34,13 @@ def _numbers(term: StoredTerm, parameters: Parameters, name: str, points: Array)
     is_measured = term.observables == (measured.GetName(),) or (not term.observables and measured.isDerived())
     if not (is_fixed and is_measured) or others & set(term.observables):
         return None
-    moved = np.repeat(points, len(PROBES), axis=0)
-    moved[:, parameters.column[name]] = np.tile(PROBES, len(points))
-    means = _values(mean, term, parameters, moved).reshape(len(points), -1)
-    intercept, slope = means[:, :1], means[:, 1:2] - means[:, :1]
-    if not np.allclose(intercept + slope * PROBES, means, rtol=0, atol=ON_LINE * np.abs(means).max()):
+    moved = np.repeat(points, len(LINE_PROBES), axis=0)
+    moved[:, parameters.column[name]] = np.tile(LINE_PROBES, len(points))
+    if (lines := line_through(_values(mean, term, parameters, moved).reshape(len(points), -1))) is None:
         return None
     sigma = _values(pdf.getSigma(), term, parameters, points) if is_gaussian else np.full(len(points), np.nan)
     value = _values(measured, term, parameters, points)
-    return np.asarray(np.c_[intercept, slope, value if is_gaussian or pdf.getNoRounding() else np.floor(value), sigma])
+    return np.asarray(np.c_[lines, value if is_gaussian or pdf.getNoRounding() else np.floor(value), sigma])
 
 
 def simple_constraint(terms: list[StoredTerm], parameters: Parameters) -> SimpleConstraint | None:

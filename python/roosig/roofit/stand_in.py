@@ -12,11 +12,10 @@ from roosig.model.terms import Bins
 from roosig.roofit.binning import find_edges, is_poisson_sum
 from roosig.roofit.channels import observed_factors, walk_channels
 from roosig.roofit.conditional import conditions_of
-from roosig.roofit.export import make_dataset
-from roosig.roofit.session import arg_set, by_name, inheriting, limits, private_copies, variables
+from roosig.roofit.session import arg_set, by_name, inheriting, limits, make_dataset, private_copies, variables
 from roosig.roofit.sources import Model
 from roosig.roofit.table import Table
-from roosig.roofit.templates import steps_of
+from roosig.roofit.templates import steps_of, stored_edges
 
 NAME = "prefit"
 # RooFit's number of bins for a variable that was given none.
@@ -75,8 +74,7 @@ def _own_centres(pdf: Any, observables: list[Any], has_dataset: bool) -> Array:
             return Bins(steps, np.empty(0)).all_centres
         binnings = [variable.getBinning() for variable in observables]
         if not has_dataset and not any(own.isUniform() and own.numBins() in (0, DEFAULT_BINS) for own in binnings):
-            edges = (np.r_[[own.binLow(index) for index in range(own.numBins())], own.highBound()] for own in binnings)
-            return Bins(tuple(edges), np.empty(0)).all_centres
+            return Bins(tuple(map(stored_edges, observables)), np.empty(0)).all_centres
     return np.zeros((0, len(observables)))
 
 
@@ -109,7 +107,7 @@ def refuse_conditional(names: Collection[str]) -> None:
 def layout(_workspace: Any, pdf: Any, config: Any, stored: Any) -> Any:
     """A dataset with the channels and bins of the ``stored`` one, if there is one, but with none of its contents."""
     observables = _observables(pdf, config, stored)
-    channels = list(walk_channels(pdf, set(observables), "", {}))
+    channels = [found[:3] for found in walk_channels(pdf, set(observables))]
     listed = by_name(config.GetConditionalObservables()).keys() & observables.keys() if config else set()
     refuse_conditional(listed.union(*(conditions_of(channel, set(observables)) for _, channel, _ in channels)))
     is_single = [not (channel.canBeExtended() or is_poisson_sum(channel)) for _, channel, _ in channels]

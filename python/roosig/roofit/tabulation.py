@@ -115,9 +115,9 @@ def _read_samples(term: StoredTerm, parameters: Parameters, points: Array) -> It
     """Each sample, at each of the points."""
     known: dict[str, list[_Reading]] = {}
     for function, coefficient in zip(members(term.pdf.funcList()), members(term.pdf.coefList()), strict=True):
-        nodes = {node.GetName(): node for node in (*_factors(function), *_factors(coefficient))}
+        parts = [*_factors(function), *_factors(coefficient)]
+        nodes, names = {node.GetName(): node for node in parts}, [node.GetName() for node in parts]
         known |= {name: _read_factor(nodes[name], term, parameters, points) for name in nodes.keys() - known.keys()}
-        names = [node.GetName() for node in (*_factors(function), *_factors(coefficient))]
         each = list(zip(*(known[name] for name in names), strict=True))
         products = {factors: reduce(_Reading.times, factors) for factors in set(each)}
         yield [products[factors] for factors in each]
