@@ -132,3 +132,11 @@ def test_an_engine_that_stops_early_is_caught_and_dropped(monkeypatch):
     assert result.engine == "minuit"
     assert result.q_obs == pytest.approx(b.plain_q(ws), abs=minima_check.TOLERANCE)
     assert_p(result, result.p_asymptotic, within=0.35)
+
+
+def test_a_point_without_signal_has_the_null_as_its_best_fit():
+    ws = b.counts_model(["30+mu*m"], [38], ["mu[1,0,90]", "m[1,0,9]"])
+    ws["m"].setConstant(True)
+    result = roosig.scan(ws, "m=0,1")
+    assert result.scan.pois["mu"] == pytest.approx([0, 8], abs=0.01)
+    assert not result.notes

@@ -170,3 +170,8 @@ def test_a_field_on_a_list_has_no_crossings_and_takes_a_matrix_in_the_order_give
 def test_points_that_the_model_cannot_take_are_refused(bump, arguments, message):
     with pytest.raises(roosig.InputError, match=message):
         roosig.global_significance(bump, **arguments)
+
+
+def test_a_label_in_roots_notation_is_no_comment(tmp_path):
+    (path := tmp_path / "points.csv").write_text("# gluinos\nmodel,m\n#tilde{g},500\nsquark,600\n")
+    assert read_points(path)["model"].tolist() == ["#tilde{g}", "squark"]

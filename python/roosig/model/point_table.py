@@ -21,8 +21,9 @@ PointTable = inputs.PathName | Mapping[str, Iterable[Coordinate]] | Iterable[Map
 Rows = dict[str, Sequence[Any]]
 # The first of these that the header holds separates the cells. A comma comes last, since it also joins names.
 SEPARATORS = "\t;,"
-# A row of empty cells, Excel's hint at the separator, or a comment. Excel's errors, such as #N/A, are no comments.
-SKIPPED = re.compile(r'[\s,;"]*|sep=.\s*|[ "]*#(?![A-Z/0]+[!?]|N/A).*\s*')
+# A row of empty cells, Excel's hint at the separator, or a comment. A comment needs a space after its mark, since
+# Excel's errors, such as #N/A, and ROOT's labels, such as #tilde{g}, have none.
+SKIPPED = re.compile(r'[\s,;"]*|sep=.\s*|[ "]*#+(\s.*)?\s*')
 # How a spreadsheet labels a row that sums up the others.
 SUMMARY = re.compile(r"(grand |sub ?-?)?(totals?|totale|sum|summe|somme|gesamt|average|mean)\s*:?", re.IGNORECASE)
 DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+")

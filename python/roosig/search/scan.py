@@ -135,6 +135,8 @@ def _fit_points(search: Search, dataset: Sequence[Array], nominal: Nominal) -> t
         where = _at(likelihood.parameters, fits)
         raise InputError(f"the fit of the observed data does not converge{where}. See --snapshot and --set.")
     assert len(fits.q) == len(likelihood.parameters.points)
+    # At a point that has no signal, a strength stays wherever its search for one ended.
+    fits.best[fits.q == 0] = likelihood.parameters.at_null(fits.best[fits.q == 0])
     return search, fits
 
 
