@@ -9,6 +9,7 @@ HAS_ROOT := $(shell $(PYTHON) -c "import importlib.util as u; print('yes' if u.f
 $(VENV)/installed: pyproject.toml $(wildcard macros/*)
 	$(PYTHON) -m venv $(if $(HAS_ROOT),--system-site-packages) $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint$(if $(HAS_ROOT),,$(shell echo ,)root)]'
+	$(BIN)/python -m compileall -q python
 	touch $@
 
 demo: $(VENV)/installed
