@@ -54,18 +54,18 @@ def row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def main(description, parts):
+def main(description, parts, on_request=()):
     """Call the chosen parts with a function that gives the path of a model by its name."""
-    parts = {part.__name__: part for part in parts}
+    usual, parts = [part.__name__ for part in parts], {part.__name__: part for part in (*parts, *on_request)}
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all but the very slow")
     parser.add_argument(
         "--models", nargs="*", default=[], help="folders whose NAME.root files replace the built models"
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         find = partial(models.find, folders=[Path(folder).resolve() for folder in arguments.models], scratch=scratch)
-        for name in arguments.parts or parts:
+        for name in arguments.parts or usual:
             try:
                 parts[name](find)
             except models.NotGiven as error:

@@ -47,7 +47,12 @@ def published(find):
         assert abs(peer.q(peer.data)[0] - roosig.local_significance(find(name), method="asymptotic").q_obs) < 0.02
         null, free = peer.seconds(PEER_TOYS)
         _row(f"{name}, Z = 3, 5%", _run("local", find(name), "--z-local", 3), null + free, TRUE_P[name])
-    # pyhf is granted one null fit for all points, though their MC statistics differ.
+
+
+def patchset(find):
+    """This is too slow to run by default. pyhf is granted one null fit for all points, though their MC statistics differ."""
+    _table()
+    null, free = TunedPyhf(patched(find(BACKGROUND), find(PATCHSET), PATCH)).seconds(PEER_TOYS)
     points = len(json.loads(find(PATCHSET).read_text())["patches"])
     run = _run("global", find(BACKGROUND), "--patchset", find(PATCHSET), "--z-local", 3)
     _row(f"1Lbb, {points} points, Z = 3, 5%", run, null + points * free)

@@ -13,7 +13,7 @@ from scipy import stats
 import peers
 import roosig
 from harness import ideal_toys, main, process, row, table, timed
-from published import five_sigma, published
+from published import five_sigma, patchset, published
 from pyhf_peer import TunedPyhf
 
 MASSES = {"m": "105:155:101"}
@@ -225,5 +225,6 @@ if __name__ == "__main__":
     main(
         __doc__,
         [headline, published, five_sigma, unbinned, other_peers, covariance, others, scaling, small, interfaces],
+        [patchset],
     )
     print("\n† extrapolated")
