@@ -50,7 +50,7 @@ def published(find):
 
 
 def patchset(find):
-    """This is too slow to run by default. pyhf is granted one null fit for all points, though their MC statistics differ."""
+    """Too slow to run by default. pyhf is granted one null fit for all points, though their MC statistics differ."""
     _table()
     null, free = TunedPyhf(patched(find(BACKGROUND), find(PATCHSET), PATCH)).seconds(PEER_TOYS)
     points = len(json.loads(find(PATCHSET).read_text())["patches"])
