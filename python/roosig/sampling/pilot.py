@@ -47,8 +47,8 @@ LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
 # If the quick Z puts more than this share of the tail on the wrong side, a dearer one is tried. Above the second
 # share, all toys are fitted.
 MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
-# The numbers of steps that a rough fit may take. Three give Z to about 0.1 in published likelihoods.
-ROUGH_STEPS = (3, 5)
+# The numbers of steps that a rough fit may take. Published likelihoods need from three to eight for Z to about 0.1.
+ROUGH_STEPS = (3, 5, 8)
 # An exact fit takes about so many steps, and the second number more for each fold or restart.
 EXACT_STEPS, FURTHER_STEPS = 6, 1
 # Drawing and weighing a toy takes so many evaluations for each node. So many products in a matrix take as long as one.
