@@ -22,6 +22,8 @@ SETTINGS = {
 # The time of a toy is the difference between runs with so many, which leaves out starting and the observed fits.
 TOYS = {"htt": (10, 110), "mcstat": (50, 850)}
 SAME_Z, PRECISION = 0.01, 0.05
+# The one that the workspaces store. Combine would set MH to 120.
+MASS = 125
 
 
 @contextmanager
@@ -46,7 +48,7 @@ def significances(path):
     found = {}
     for name, words in SETTINGS.items():
         with scratch():
-            seconds, _, output = process("combine", "-M", "Significance", path, *words)
+            seconds, _, output = process("combine", "-M", "Significance", path, "-m", MASS, *words)
         found[name] = seconds, float(re.search(r"^Significance: (\S+)", output, re.MULTILINE)[1])
     return {name: own for name, own in found.items() if abs(own[1] - found["defaults"][1]) < SAME_Z}
 
@@ -77,6 +79,7 @@ def asymptotic(find):
         path = find(f"workspaces/{name}")
         (theirs, z), best = min((own, settings) for settings, own in significances(path).items())
         seconds, result = ours(path, "--method", "asymptotic", "--bins", "centres")
+        assert abs(result["z"] - z) < SAME_Z
         cells = f"{seconds:.1f} s", f"{result['z']:.3f}", f"{theirs:.1f} s", f"{z:.3f}"
         row(name, *cells, best, f"**{theirs / seconds:.3g}×**")
 
