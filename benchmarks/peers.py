@@ -52,7 +52,8 @@ def tuned_loop(path, scan, seconds=3.0, two_sided=False):
             z = loop.scan(data, toy.global_observables)
             times.append(time.perf_counter() - began)
             differences.append(abs(np.abs(z).max() ** 2 - pilot.best.q[row]))
-            if sum(times) > seconds and len(times) >= 2:
+            # The loop's Minuit can settle in a dip of RooFit's numeric integrals, so a median needs several toys.
+            if sum(times) > seconds and len(times) >= (5 if sum(times) < 10 * seconds else 2):
                 break
     return float(np.mean(times)), float(np.median(differences)), max(differences)
 
