@@ -45,9 +45,8 @@ def _draw_mark(ax: Axes, mark: Mark) -> Any:
     if isinstance(mark, Markers):
         if mark.low is None or mark.high is None:
             return ax.plot(mark.x, mark.y, linestyle="none", zorder=3, **look)[0]
-        return ax.errorbar(
-            mark.x, mark.y, (mark.y - mark.low, mark.high - mark.y), linestyle="none", capsize=0, zorder=3, **look
-        )
+        errors = np.array([mark.y - mark.low, mark.high - mark.y])
+        return ax.errorbar(mark.x, mark.y, errors, linestyle="none", capsize=0, zorder=3, **look)
     return ax.axhline(mark.y, **look) if isinstance(mark, Level) else ax.plot(mark.x, mark.y, **look)[0]
 
 

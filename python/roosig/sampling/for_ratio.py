@@ -43,6 +43,8 @@ ROUGH_ROUND_TOYS, VERIFIED_TOYS = 512, 24
 USUAL_WEIGHT = 0.85
 # The first mixture gives way to one whose variance is this many times lower.
 WORTHWHILE_GAIN = 1.25
+# Where toys are weighed on their own events, the components that learning adds make each about so many times dearer.
+LESSONS_COST = 5
 # Learning ends after so many toys for each unit of the variance, which is a quarter of a run to 5%.
 TOYS_FOR_VARIANCE = 100
 # The share of a round's toys that explores about the toys which were served worst.
@@ -167,8 +169,9 @@ class RatioProposal:
     def _learned(self, first: Mixture, tail: Tail) -> tuple[Mixture, Tail]:
         """Teach a mixture until fresh toys show no gap in it, and nothing more to gain. Return those toys too."""
         mixture, own = first, tail.log_weights_by(first)
+        leniency = LESSONS_COST if self.asimov.likelihood.inexact_terms else 1
         # With several minima the tail has small parts that a pilot overlooks, so such a model always takes a round.
-        if not self.pilot.search.has_further_starts and (not tail.inside.any() or tail.is_covered(own)):
+        if not self.pilot.search.has_further_starts and (not tail.inside.any() or tail.is_covered(own, leniency)):
             return first, tail
         for index in range(MOST_ROUNDS):
             if not len(tail.fits):

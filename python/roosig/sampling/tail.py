@@ -90,6 +90,7 @@ class Tail:
         largest = own[self.inside][log_weight > total + math.log(NEGLIGIBLE_SHARE)].max(initial=-np.inf)
         return bool(largest - log_p > log_largest_weight(self.q))
 
-    def is_covered(self, own: Array) -> bool:
-        """Whether it has neither a gap nor a large variance."""
-        return self.variance(own) < LARGEST_VARIANCE * max(math.sqrt(self.q), LEAST_Z) and not self.has_gap(own)
+    def is_covered(self, own: Array, leniency: float = 1) -> bool:
+        """Whether it has neither a gap nor a large variance. ``leniency`` multiplies what counts as large."""
+        largest = leniency * LARGEST_VARIANCE * max(math.sqrt(self.q), LEAST_Z)
+        return self.variance(own) < largest and not self.has_gap(own)
