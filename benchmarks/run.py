@@ -159,7 +159,7 @@ def scaling(find):
     table("Work, Z = 5", "Time", "Memory", "Toys (fitted)", "p")
     for name, scan in SCALING:
         words = [*verb(find(name), scan), "--z-local", 5, "--jobs", 1, "--seed", 1, "--json"]
-        words += ["--toys", 128] * name.startswith("events")
+        words += ["--poi", "mu", *["--toys", 128] * name.startswith("events")]
         seconds, megabytes, output = process("roosig", *words)
         result = json.loads(output)
         toys = f"{result['n_toys']:,} ({result['n_fitted']:,})"
