@@ -1,6 +1,7 @@
 """Datasets, as the likelihood takes them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from roosig.basics.arrays import Array
 
@@ -13,11 +14,13 @@ class Batch:
         weights: ``[dataset, node]``: all that the NLL needs of the data.
         values: For each term, the rows of all datasets: one for each event, or one of bin counts.
         ends: For each term, where each dataset's rows start, and where the last one's end.
+        finer: For some terms of very many events, by their place, the weights at the nodes of `Panels.quartered`.
     """
 
     weights: Array
     values: list[Array]
     ends: list[Array]
+    finer: Mapping[int, Array] = field(default_factory=dict, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -25,6 +28,10 @@ class Batch:
     def pooled(self) -> "Batch":
         """One dataset with the summed weights, and with the events of all."""
         return Batch(self.weights.sum(axis=0, keepdims=True), self.values, [ends[[0, -1]] for ends in self.ends])
+
+    def whole(self, datasets: Array) -> tuple["Batch", Array]:
+        """A batch in which these datasets have all their values, and their places in it."""
+        return self, datasets
 
     def dataset(self, index: int) -> list[Array]:
         return [self.term_values(place, index) for place in range(len(self.values))]

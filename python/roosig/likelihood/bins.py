@@ -145,10 +145,4 @@ class BinTerm(Term):
         return np.asarray(summed if self.draws is None else self.draws * np.log(summed))
 
     def draw(self, throw: Throw) -> tuple[Array, Array]:
-        means = np.repeat(throw.rates * self.volume, throw.toys, axis=0)
-        counts = (
-            throw.rng.poisson(means)
-            if self.draws is None
-            else throw.rng.multinomial(self.draws, means / means.sum(axis=1, keepdims=True))
-        )
-        return counts.astype(float), np.ones(len(means), int)
+        return self._counts_about(np.repeat(throw.rates * self.volume, throw.toys, axis=0), throw.rng)

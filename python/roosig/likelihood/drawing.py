@@ -22,6 +22,16 @@ GENERATED_SURPLUS, GENERATED_SPARE, MOST_GENERATED = 1.1, 10, 1e7
 ROUNDING = 1e-6
 
 
+def is_continuous(term: Term) -> bool:
+    """Whether events may be drawn from a term's density on its panels.
+
+    That needs panels that reach the ends of the ranges, and cannot know that a pdf is meant for counts.
+    """
+    is_spanned = term.spec.channel is not None and np.isfinite(term.spec.region).all()
+    continuous = np.delete(term.observed, list(term.spec.levels), axis=1)
+    return bool(is_spanned and term.draws != 1 and (continuous % 1).any(axis=0).all())
+
+
 class Drawer:
     """Points hold the term's own columns. ``gains`` multiply the rates in each panel."""
 
@@ -29,10 +39,7 @@ class Drawer:
         self.term, self.evaluator, self.panels = term, term.evaluator, panels
         self._cells = panels if is_exact else finer(panels)
         self._ceilings: dict[bytes, Ceiling | None] = {}
-        # Rejection needs panels that reach the ends of the ranges, and cannot know that a pdf is meant for counts.
-        is_spanned = self.term.spec.channel is not None and np.isfinite(self.panels.region).all()
-        continuous = np.delete(term.observed, list(term.spec.levels), axis=1)
-        self._may_reject = is_spanned and term.draws != 1 and (continuous % 1).any(axis=0).all()
+        self._may_reject = is_continuous(term)
 
     def draw(self, throw: Throw, counts: Array, gains: Array) -> Array:
         """Return ``[event, observable]``: ``counts[i]`` events at each point of the throw."""

@@ -130,6 +130,19 @@ class EventTerm(Term):
         error = -np.einsum("ik,ik->i", np.log(rates, out=rates), difference[points[:, -1].astype(int)])
         return np.where(np.isnan(total), np.nan, error)
 
+    def error_by_finer_nodes(self, finer: Array, weights: Array, points: Array) -> Array:
+        """As `interpolation_error`, for a dataset at each point, from its weights in the quartered panels.
+
+        Their own error is 3% of this one at a kink, and far less elsewhere.
+        """
+        rates, total = self.rates(points, self._with_finer_nodes)
+        error = -np.einsum("ik,ik->i", np.log(rates, out=rates), np.c_[-weights, finer])
+        return np.where(np.isnan(total), np.nan, error)
+
+    @cached_property
+    def _with_finer_nodes(self) -> Array:
+        return np.asarray(np.c_[self.panels.nodes, self.panels.quartered.nodes])
+
     def log_ratios(self, points: Array, events: Array, counts: Array) -> Array:
         """Return ``[dataset, point]``: the sum of the events' log rates at each point over those at the first."""
         sums, dataset = np.zeros((len(points), len(counts))), np.repeat(np.arange(len(counts)), counts)

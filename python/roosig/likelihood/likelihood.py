@@ -364,6 +364,10 @@ class Likelihood:
         """What the NLL of each dataset at its own point gains when its events replace the nodes."""
         error = np.zeros(len(points))
         for place, term in self.event_terms:
+            if place in batch.finer:
+                weights = batch.weights[datasets, self.slices[place]]
+                error += term.error_by_finer_nodes(batch.finer[place][datasets], weights, points)
+                continue
             for rows in chunks(len(points), term.size + len(batch.values[place]) / len(batch), EVENT_CHUNK):
                 distinct, own = np.unique(datasets[rows], return_inverse=True)
                 events = [batch.term_values(place, index) for index in distinct]

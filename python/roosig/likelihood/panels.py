@@ -53,6 +53,10 @@ class Panels:
         """Turns the powers of a position in a panel into the weights of the panel's nodes."""
         return np.linalg.inv(np.vander(self._rule[0], increasing=True))
 
+    def basis(self, positions: Array) -> Array:
+        """Return ``[position, node]``: the weights of events along one axis of a panel, which spans -1 to 1."""
+        return np.asarray(np.vander(positions, self.order, increasing=True) @ self._to_nodes)
+
     @cached_property
     def _to_all_nodes(self) -> Array:
         return reduce(np.kron, [self._to_nodes] * len(self.edges))
@@ -121,6 +125,19 @@ class Panels:
         interleaved = [axis + 1 + offset for axis in range(len(panels)) for offset in (0, len(panels))]
         return np.asarray(weights.transpose(0, *interleaved).reshape(len(counts), -1))
 
+    def weigh_in_order(self, positions: Array, counts: Array) -> Array:
+        """As `weigh` in one observable, and far faster, for events in the order of ``counts[toy, panel]``.
+
+        Their ``positions`` are within their panels, as for `basis`.
+        """
+        filled, moments = np.flatnonzero(counts), np.zeros((self.order, counts.size))
+        starts, power = np.cumsum(counts)[filled] - counts.ravel()[filled], np.ones(len(positions))
+        moments[0] = counts.ravel()
+        for moment in moments[1:]:
+            power *= positions
+            moment[filled] = np.add.reduceat(power, starts)
+        return np.asarray((moments.T @ self._to_nodes).reshape(len(counts), -1))
+
     def split(self, axis: int, which: Array | slice = slice(None)) -> "Panels":
         edge = self.edges[axis]
         halved = np.sort(np.r_[edge, ((edge[1:] + edge[:-1]) / 2)[which]])
@@ -128,6 +145,10 @@ class Panels:
 
     def halved(self) -> "Panels":
         return reduce(Panels.split, range(len(self.edges)), self)
+
+    @cached_property
+    def quartered(self) -> "Panels":
+        return self.halved().halved()
 
     def too_coarse(self, axis: int, rates: Callable[[Array], Array]) -> Array:
         """Which slabs along an axis miss the log rates, or their integral, at the nodes of their halves."""
@@ -143,7 +164,7 @@ class Panels:
         expected = fine * by_slab(finer.volume[None], finer)
         halves = np.r_[self._rule[0] - 1, self._rule[0] + 1] / 2
         # What every probe shares cancels in a likelihood ratio.
-        predicted = np.log(coarse / coarse[0]) @ (np.vander(halves, self.order, increasing=True) @ self._to_nodes).T
+        predicted = np.log(coarse / coarse[0]) @ self.basis(halves).T
         variance = (expected.max(axis=0) * (predicted - np.log(fine / fine[0])) ** 2).sum(axis=(1, 3))
         events = expected.sum(axis=(1, 3))
         missed = (coarse * by_slab(self.volume[None], self)).sum(axis=(1, 3)) - events

@@ -27,6 +27,11 @@ def finer(panels: Panels) -> Panels:
     return replace(panels, order=min(affordable, 2 * panels.order))
 
 
+def finds_all(found: float, events: float) -> bool:
+    """Whether nodes that have found so many of a density's events overlook no peak."""
+    return bool(abs(found - events) < min(MAX_MISSING, MAX_MISSING_SHARE * events) + ROUNDING * events)
+
+
 def accepted(candidates: Array, chance: Array, rng: np.random.Generator) -> Array:
     """The lucky of ``candidates[dimension, event]``, shuffled. A chance above 1 can give two, so nothing is cut off."""
     copies = (chance + rng.random(len(chance))).astype(int)
@@ -48,7 +53,7 @@ class Ceiling:
         """Return None unless the nodes find all the density's events, and so overlook no peak."""
         at_nodes, at_corners = np.split(density(np.c_[panels.nodes, panels.corners]), [panels.size])
         integrals = panels.sums(at_nodes[None] * panels.volume)[0]
-        if not abs(integrals.sum() - events) < min(MAX_MISSING, MAX_MISSING_SHARE * events) + ROUNDING * events:
+        if not finds_all(integrals.sum(), events):
             return None
         highest = at_corners.reshape([length + 1 for length in panels.shape])
         for _ in panels.edges:

@@ -164,6 +164,14 @@ class Term(ABC):
         # Rounding the running sum keeps the total, however few events a bin expects.
         return np.diff(np.round(weights.cumsum(axis=1)), prepend=0), np.ones(len(weights), int)
 
+    def _counts_about(self, means: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """A row of counts for each row of means, as `draw` returns them."""
+        if self.draws is None:
+            counts = rng.poisson(means)
+        else:
+            counts = rng.multinomial(self.draws, means / means.sum(axis=1, keepdims=True))
+        return counts.astype(float), np.ones(len(means), int)
+
     @abstractmethod
     def draw(self, throw: Throw) -> tuple[Array, Array]:
         """Return the values of all toys, and the number of rows of each toy."""
@@ -181,8 +189,7 @@ class Merged(Term):
         self.volume, self.is_counted = np.concatenate([term.volume for term in terms]), terms[0].is_counted
 
     def draw(self, throw: Throw) -> tuple[Array, Array]:
-        counts = throw.rng.poisson(np.repeat(self.expected(throw.rates), throw.toys, axis=0))
-        return counts.astype(float), np.ones(len(counts), int)
+        return self._counts_about(np.repeat(self.expected(throw.rates), throw.toys, axis=0), throw.rng)
 
 
 class CountTerm(Term):

@@ -118,7 +118,7 @@ class RatioProposal:
         uncapped = both_sides(search, self.shifts)
         # The quick statistic knows no deficits.
         thinning = Thinning() if uncapped and not self.q else self._thinning
-        return Sampler(search, self.pilot.explorer.of(components), self.seed, thinning, uncapped=uncapped)
+        return Sampler(search, self.pilot.explorer.of(components), self.seed, thinning, None, uncapped, may_sketch=True)
 
     def plain(self) -> Sampler:
         """A sampler of unweighted toys from the null."""
@@ -196,7 +196,7 @@ class RatioProposal:
 
         Each mend takes less than the ``earlier`` ones, or the mixture that served the rest of the tail would dwindle.
         """
-        batch = sampler.draw(block)[0]
+        batch, rows = sampler.draw(block)[0].whole(rows)
         tail = Tail(self.q, [Round(sampler.mixture, batch, self._fitted(batch, rows))])
         return replace(sampler, mixture=self._widened(sampler.mixture, tail, GAP_SHARE / (1 + earlier * GAP_SHARE)))
 

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.fitting.nominal import Nominal
 from roosig.likelihood.batch import Batch
+from roosig.likelihood.likelihood import Likelihood
 from roosig.sampling.blocks import EVENT_COST, FIRST_BLOCK, toy_cost
 from roosig.sampling.generation import draw_checked
 from roosig.sampling.mixture import Mixture
 from roosig.sampling.proposal import TINY_Z
+from roosig.sampling.sketches import in_strips, sketched_weights, strip_terms
 from roosig.sampling.thinning import Thinning
 from roosig.search.exact import RatioFits, Search
 from roosig.search.minima_check import agrees_with_minuit, fit_cost, with_needed_restarts
@@ -195,16 +198,28 @@ class Pilot:
         first = int(min(FIRST_WORK / work, MOST_FIRST)) if fitter.is_on_nodes else 0
         return replace(thinning, first=first if first >= FIRST_BLOCK and not thinning.rough_steps else 0)
 
+    @cached_property
+    def _in_strips(self) -> Likelihood:
+        return in_strips(self.explorer)
+
+    @cached_property
+    def _sketched_ranking(self) -> Ranking:
+        """The ranking as the run will first see it."""
+        if self._in_strips is self.explorer.likelihood:
+            return self.ranking
+        return self.search.quick.rank(sketched_weights(self._in_strips, self.batch))
+
     def _cost_of_quick(self) -> float:
         """That of a toy and its quick statistic, as a share of that of its exact fits."""
         likelihood, events = self.explorer.likelihood, sum(len(values) for values in self.batch.values)
+        events -= sum(len(self.batch.values[place]) for place, _ in strip_terms(self._in_strips))
         products = self.search.quick.signal.matrix.size / PRODUCTS_FOR_EACH_EVALUATION
         work = EVENT_COST * events / len(self.batch) + DRAWING_EVALUATIONS * likelihood.size + products
         return max(work / self.cost, CHEAPEST_TOY)
 
     def _tuned(self, thinning: Thinning, quick_cost: float) -> tuple[Thinning, float, float]:
         """Model the exact Z as ``stretch * quick Z + error``. Return a thinning for that, its cost, and the scatter."""
-        z_quick = thinning.quick_z(self.search, self.batch, self.ranking)[self.best.dataset]
+        z_quick = thinning.quick_z(self.search, self.batch, self._sketched_ranking)[self.best.dataset]
         # The half of the toys that lie nearest to the threshold.
         near = np.argsort(np.abs(self.z - thinning.z))[: max(len(self.z) // 2, 1)]
         ratios = (self.z[near] + TINY_Z) / (z_quick[near] + TINY_Z)

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from roosig.basics.arrays import Array, distinct_rows
+from roosig.basics.arrays import Array, chunks, distinct_rows
 from roosig.basics.errors import Crash
 from roosig.likelihood.batch import Batch
-from roosig.sampling.blocks import Block, Stream, stream, toy_cost
+from roosig.sampling.blocks import FIRST_BLOCK, Block, Stream, stream, toy_cost
 from roosig.sampling.crashes import narrowed
 from roosig.sampling.mixture import Mixture
+from roosig.sampling.sketches import Sketches, in_strips
 from roosig.sampling.thinning import Thinning
 from roosig.sampling.user_statistic import UserStatistic, evaluate
 from roosig.search.exact import Search
+from roosig.search.quick import Ranking
 from roosig.search.uncapped import Uncapped
 from roosig.stats.toys import Toys
 
@@ -24,13 +27,15 @@ BLOCK_WORK, FEWEST_TOYS, MOST_TOYS = 4e7, 32, 16384
 USER_STATISTIC_TOYS = 256
 # A block calls each term many times. To repay that it has a toy for so many terms, up to so many toys and events.
 TERMS_FOR_EACH_TOY, MOST_TOYS_FOR_TERMS, MOST_EVENTS = 3, 256, 10**7
+# Sketches get their events only for a fit, `MOST_EVENTS` at a time. So a block of them may stand for this many.
+MOST_SKETCHED_EVENTS = 10**8
 # Toys with no more nodes than this often repeat, and one fit serves all that are equal.
 FEW_NODES = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """All that a worker needs to throw any block."""
+    """All that a worker needs to throw any block. It draws `Sketches` where it can, if it ``may_sketch``."""
 
     search: Search
     mixture: Mixture
@@ -38,6 +43,15 @@ class Sampler:
     thinning: Thinning = field(default_factory=Thinning)
     statistic: UserStatistic | None = None
     uncapped: Uncapped | None = None
+    may_sketch: bool = False
+
+    @cached_property
+    def _source(self) -> Mixture:
+        """What draws and weighs the toys."""
+        mixture = self.mixture
+        if not self.may_sketch or (likelihood := in_strips(mixture)) is mixture.likelihood:
+            return mixture
+        return Mixture(likelihood, mixture.ensemble, mixture.components, mixture.effort)
 
     @property
     def largest_block(self) -> int:
@@ -47,6 +61,9 @@ class Sampler:
         size = int(np.clip(BLOCK_WORK / toy_cost(likelihood), FEWEST_TOYS, MOST_TOYS))
         events = sum(len(term.observed) + 1 for term in likelihood.terms)
         wanted = min(len(likelihood.terms) // TERMS_FOR_EACH_TOY, MOST_TOYS_FOR_TERMS, MOST_EVENTS // events)
+        if self._source is not self.mixture:
+            whole = sum(len(term.observed) for _, term in self._source.likelihood.event_terms)
+            size = max(size, min(FIRST_BLOCK, MOST_SKETCHED_EVENTS // events, MOST_EVENTS // (whole + 1)))
         return size * max(wanted // size, 1)
 
     @property
@@ -57,13 +74,16 @@ class Sampler:
     def draw(self, block: Block) -> tuple[Batch, Array, Array]:
         """Return a block's toys, their components, and the uniform numbers that decide which are fitted."""
         rng = stream(self.seed, Stream.TOYS, block.start)
-        return *self.mixture.draw(block.size, rng), rng.random(block.size)
+        (batch, component), luck = self._source.draw(block.size, rng), rng.random(block.size)
+        if self._source is not self.mixture:
+            batch = Sketches(batch.weights, batch.values, batch.ends, self._source.likelihood, int(rng.integers(2**63)))
+        return batch, component, luck
 
     def run(self, block: Block) -> Toys:
         """Throw, weigh and fit the toys of a block."""
         batch, component, luck = self.draw(block)
         toys = Toys.blank(self.seed, block.start, block.size)
-        toys.component[:], toys.log_weight[:] = component, self.mixture.log_weights(batch)
+        toys.component[:], toys.log_weight[:] = component, self._source.log_weights(batch)
         part = np.array(block.part or range(block.size))
         if block.fit:
             self.measure(batch, toys, luck, part)
@@ -90,15 +110,22 @@ class Sampler:
         toys.grid_index[:] = quick.grid_index[ranking.z.argmax(axis=1)]
         toys.fit_chance[:] = self.thinning.chance(z_quick, toys.log_weight, int(toys.index[0]))
         rows = part[luck[part] < toys.fit_chance[part]]
-        if not len(rows):
-            return
-        first, place = distinct_rows(batch.weights[rows] if batch.weights.shape[1] <= FEW_NODES else rows[:, None])
-        found = self.search.run(batch, rows[first], ranking[rows[first]])
+        if isinstance(batch, Sketches):
+            for some in chunks(len(rows), batch.likelihood.events, MOST_EVENTS):
+                whole, datasets = batch.whole(rows[some])
+                self._fit_exactly(whole, datasets, quick.rank(whole.weights), toys, rows[some])
+        elif len(rows):
+            self._fit_exactly(batch, rows, ranking, toys, rows)
+
+    def _fit_exactly(self, batch: Batch, datasets: Array, ranking: Ranking, toys: Toys, rows: Array) -> None:
+        """Fill in these ``rows`` of the toys, from the fits of ``batch[datasets]``."""
+        first, place = distinct_rows(batch.weights[datasets] if batch.weights.shape[1] <= FEW_NODES else rows[:, None])
+        found = self.search.run(batch, datasets[first], ranking[datasets[first]])
         best = found.winners(found.dataset)
-        best = (self.uncapped.largest(batch, rows[first], best) if self.uncapped else best)[place]
+        best = (self.uncapped.largest(batch, datasets[first], best) if self.uncapped else best)[place]
         toys.q[rows] = np.where(best.converged, best.q, toys.q_quick[rows])
         toys.fitted[rows], toys.failed[rows] = True, ~best.converged
-        toys.grid_index[rows] = quick.grid_index[best.branch]
+        toys.grid_index[rows] = self.search.quick.grid_index[best.branch]
 
     def recover(self, block: Block, call: Callable[[Block], Toys]) -> Toys:
         """After a crash, narrow it down to single toys, and count those as failed."""

@@ -61,7 +61,8 @@ def reweighted(
     )
     notes = [f"Generated {extra.sum()} more toys for parts of the tail that your samples miss."] * bool(len(missing))
     sizes = np.r_[counts, extra]
-    sampler = replace(proposal.sampler(replace(simulated + missing, shares=sizes.astype(float))), thinning=Thinning())
+    sampler = proposal.sampler(replace(simulated + missing, shares=sizes.astype(float)))
+    sampler = replace(sampler, thinning=Thinning(), may_sketch=False)
     pieces, start = [], 0
     for component, size in enumerate(sizes):
         for first in range(0, size, sampler.largest_block):
