@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from roosig.basics.errors import InputError
-from roosig.roofit.session import root
+from roosig.roofit.session import FOUND_LIBRARIES, root
 
 # Libraries that are tried, on ROOT's library path, when a file needs classes that ROOT lacks.
 WELL_KNOWN = ("libHiggsAnalysisCombinedLimit",)
-_FOUND: list[str] = []
 
 
 def load_library(name: str) -> str:
@@ -31,8 +30,11 @@ def load_library(name: str) -> str:
 def load_well_known() -> bool:
     """Load Combine's library if it is on the library path. Return whether that has added one."""
     paths = (root().gSystem.DynamicPathName(name, True) for name in WELL_KNOWN)
-    added = [load_library(str(path)) for path in paths if path and str(path) not in _FOUND]
-    _FOUND.extend(added)
+    added = [load_library(str(path)) for path in paths if path and str(path) not in FOUND_LIBRARIES]
+    FOUND_LIBRARIES.extend(added)
+    if added:
+        # `quiet` puts this back.
+        root().gInterpreter.SetClassAutoparsing(False)
     return bool(added)
 
 
@@ -42,7 +44,7 @@ def libraries_of(nodes: Iterable[Any], named: list[str]) -> list[str] | None:
     ROOT knows the library of a class only from a rootmap. Without one, those that the user named must do.
     """
     own = Path(str(root().TROOT.GetLibDir())).resolve()
-    named = [*named, *_FOUND]
+    named = [*named, *FOUND_LIBRARIES]
     paths = list(named)
     for name in sorted({node.ClassName() for node in nodes}):
         libraries = (root().TClass.GetClass(name).GetSharedLibs() or "").split()

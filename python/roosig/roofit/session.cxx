@@ -12,6 +12,7 @@
 #include <RooWorkspaceHandle.h>
 #include <TBufferFile.h>
 #include <TClass.h>
+#include <TInterpreter.h>
 #include <TKey.h>
 #include <TMemFile.h>
 #include <TProcessID.h>
@@ -29,11 +30,12 @@ struct Quiet {
    TDirectory::TContext directory{nullptr};
    RooFit::MsgLevel level = RooMsgService::instance().globalKillBelow();
    RooAbsReal::ErrorLoggingMode logging = RooAbsReal::evalErrorLoggingMode();
-   int ignored = gErrorIgnoreLevel;
+   int ignored = gErrorIgnoreLevel, parses = gInterpreter->SetClassAutoparsing(true);
    TBufferFile random{TBuffer::kWrite};
 
-   Quiet()
+   Quiet(bool skips_headers)
    {
+      gInterpreter->SetClassAutoparsing(parses && !skips_headers);
       RooMsgService::instance().setGlobalKillBelow(RooFit::FATAL);
       RooAbsReal::setEvalErrorLoggingMode(RooAbsReal::Ignore);
       gErrorIgnoreLevel = kFatal;
@@ -46,6 +48,7 @@ struct Quiet {
       random.SetBufferOffset(0);
       RooRandom::randomGenerator()->Streamer(random);
       gErrorIgnoreLevel = ignored;
+      gInterpreter->SetClassAutoparsing(parses);
       RooAbsReal::setEvalErrorLoggingMode(logging);
       RooMsgService::instance().setGlobalKillBelow(level);
    }

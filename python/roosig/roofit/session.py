@@ -15,6 +15,8 @@ from roosig.basics.errors import InputError
 
 # Older versions of RooFit store an infinite limit as 1e30.
 LARGEST_LIMIT = 1e29
+# The libraries that roosig has loaded unasked. It needs none of their headers, which take ROOT a second to parse.
+FOUND_LIBRARIES: list[str] = []
 
 
 @cache
@@ -47,7 +49,7 @@ def loops() -> Any:
 @contextmanager
 def quiet() -> Iterator[None]:
     """Silence ROOT. Restore its directory, message levels and random generator afterwards."""
-    guard = loops().Quiet()
+    guard = loops().Quiet(bool(FOUND_LIBRARIES))
     try:
         yield
     except root().std.exception as error:
@@ -69,6 +71,15 @@ def _typed(node: Any) -> Any:
             if node.InheritsFrom(base):
                 return root().bind_object(root().addressof(node), base)
     return node
+
+
+def with_header(node: Any, name: str) -> Any:
+    """A node with the methods of that class, even if headers are being skipped."""
+    parses = root().gInterpreter.SetClassAutoparsing(True)
+    try:
+        return root().bind_object(root().addressof(node), name)
+    finally:
+        root().gInterpreter.SetClassAutoparsing(parses)
 
 
 @cache

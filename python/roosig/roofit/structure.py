@@ -16,7 +16,7 @@ from roosig.roofit.combine import is_from_combine, open_ranges, without_masked
 from roosig.roofit.constraints import attached, constraint_terms, detached
 from roosig.roofit.ranges import wanted_ranges
 from roosig.roofit.saved_data import saved_data
-from roosig.roofit.session import by_name, components, inheriting, members, private_copies, variables
+from roosig.roofit.session import by_name, components, inheriting, members, private_copies, variables, with_header
 from roosig.roofit.stored_nll import StoredModel
 from roosig.roofit.stored_term import Parameter, StoredTerm
 from roosig.roofit.table import Table
@@ -76,7 +76,7 @@ class Structure:
 
 def multi_pdfs(pdf: Any) -> list[tuple[Any, Any]]:
     """Each RooMultiPdf in a pdf, with its index."""
-    found = inheriting(pdf, "RooMultiPdf")
+    found = [with_header(node, "RooMultiPdf") for node in inheriting(pdf, "RooMultiPdf")]
     return [(node, next(server for server in node.servers() if server.isCategory())) for node in found]
 
 
