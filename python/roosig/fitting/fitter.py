@@ -11,8 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from roosig.basics.arrays import Array, chunks, distinct_rows
+from roosig.basics.arrays import Array, chunks
 from roosig.fitting.folds import Folds
+from roosig.fitting.in_windows import better_start, newton_in_windows
 from roosig.fitting.minuit import MinuitFits
 from roosig.fitting.newton import Fits, newton
 from roosig.fitting.quasi_newton import QuasiNewtonFits
@@ -146,10 +147,10 @@ class Fitter:
         """One minimum in the continuous parameters, on the nodes or on the events."""
         if self.is_on_nodes or not (self.likelihood.event_terms or self.likelihood.inexact_quantiles):
             weights = batch.weights[datasets]
-            start = start if spare is None else _better(self.likelihood, weights, start, spare)
             if self.likelihood.event_terms:
                 # Interpolation fails next to a vanishing rate, so retries wait for the dataset's own events.
-                return newton(self.likelihood, weights, start, moving, scale)
+                return newton_in_windows(self.likelihood, weights, start, moving, scale, spare)
+            start = better_start(self.likelihood, weights, start, spare)
             return self._with_retries(self.likelihood, weights, batch, datasets, start, moving, scale)
         fits = Fits.unfitted(start)
         distinct, slot = np.unique(datasets, return_inverse=True)
@@ -160,7 +161,7 @@ class Fitter:
             # On events, a point has one more column, which says whose events its rates are for.
             own = slot[rows] - group.start
             first = np.c_[start[rows], own]
-            first = first if spare is None else _better(exact, weights[own], first, np.c_[spare[rows], own])
+            first = first if spare is None else better_start(exact, weights[own], first, np.c_[spare[rows], own])
             found = self._with_retries(exact, weights[own], batch, datasets[rows], first, moving, scale[rows])
             fits[rows] = replace(found, points=found.points[:, :-1])
         return fits
@@ -224,13 +225,6 @@ class Fitter:
 def restarted(points: Array, restarts: Array, moving: Array) -> Array:
     """The points with those of their moving columns replaced that are not NaN in the restarts."""
     return np.where(np.isnan(restarts) | ~np.isin(np.arange(points.shape[1]), moving), points, restarts)
-
-
-def _better(likelihood: Likelihood, weights: Array, start: Array, spare: Array) -> Array:
-    """For each fit, the start with the lower NLL."""
-    first, place = distinct_rows(spare)
-    at_spare = likelihood.nll(weights, spare, likelihood.rates(spare[first])[place])
-    return np.where((likelihood.nll(weights, start) < at_spare)[:, None], start, spare)
 
 
 def _fit_behind_barrier(likelihood: Likelihood, weights: Array, start: Array, moving: Array, scale: Array) -> Fits:

@@ -12,6 +12,7 @@ from roosig.basics.memory import check_memory
 from roosig.inference.analysis import Analysis, least_branches
 from roosig.io.result import Result
 from roosig.likelihood.likelihood import Likelihood
+from roosig.likelihood.windows import by_window
 from roosig.results.from_field import field_curve
 from roosig.results.record import LOCAL_TABLE, MAIN_TABLE
 from roosig.roofit.samples import Sample
@@ -165,10 +166,18 @@ def _sampler(observed: ScanFit, base: Result, own: ToyOptions) -> tuple[Sampler,
     return sampler, None if own.only_mixture else proposal.mended, notes
 
 
+def _in_own_window(observed: ScanFit) -> ScanFit:
+    """A test at one point of a long scan needs only the nodes of its window. But folds are tabulated on all."""
+    if len(observed.likelihood.parameters.points) > 1 or observed.fitter.folds:
+        return observed
+    ((_, window),) = by_window(observed.likelihood, observed.fits.best)
+    return observed.with_likelihood(window.likelihood)
+
+
 def throw_tail(thrower: Thrower, table: str, observed: ScanFit, q: float, seed: int) -> None:
     """Plan and throw a table of null toys for the tail beyond q."""
     with Progress(thrower.run.progress, f"Planning the toys ({table.replace('_', ' ')})"):
-        proposal = RatioProposal.of(observed, q, seed)
+        proposal = RatioProposal.of(_in_own_window(observed), q, seed)
         sampler, _ = proposal.automatic()
     run_toys(thrower, table, sampler, q, failure_cause(observed), proposal.mended)
 

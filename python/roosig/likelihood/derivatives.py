@@ -189,6 +189,11 @@ def _share_evaluations(columns: Array, lone: Mapping[int, int]) -> Array:
     return np.asarray(np.unique(keys, return_inverse=True)[1])
 
 
+def _finite(values: Array) -> Array:
+    """Like `np.nan_to_num`, which takes several passes even where there is nothing to do."""
+    return values if np.isfinite(values.sum()) else np.nan_to_num(values)
+
+
 class Derivatives:
     """The slopes of every term by the ``moving`` columns, of which the last ``narrow`` are separable."""
 
@@ -229,25 +234,35 @@ class Derivatives:
                 data = None if weights is None else weights[:, own.rows]
                 yield Slopes(own, *own.exact(points, rates.nodes[:, own.rows], data))
 
+    def by_term(self, points: Array, rates: Rates) -> tuple[list[tuple[Array, Array | slice, Array]], Array]:
+        """As `jacobian`, with the slopes as each term's places, its nodes, and ``[point, own parameter, own node]``.
+
+        Each parameter of simple constraints has nodes of its own, so theirs are ``[parameter, its node]``.
+        """
+        terms, score = list[tuple[Array, Array | slice, Array]](), np.zeros((len(points), len(self.moving)))
+        for own in self.slopes(points, rates, self.likelihood.parameters.scale):
+            term, rows, places = own.steps.term, own.steps.rows, own.steps.places
+            score[:, places] += np.einsum("ipk,ik->ip", own.log_rates, term.expected(rates.nodes[:, rows])) - own.total
+            terms.append((places, rows, _finite(term.fluctuating(own.log_rates))))
+        for simple in self.constraints:
+            (log_rates, total), nodes = simple.term.slopes(points), simple.nodes(self.likelihood.size)
+            every = np.zeros((len(points), self.likelihood.size))
+            every[:, simple.rows] = simple.term.fluctuating(log_rates)
+            terms.append((simple.places, nodes, _finite(every[:, nodes])))
+            expected = simple.term.expected(rates.nodes[:, simple.rows])
+            score[:, simple.places] += simple.by_parameter(expected * log_rates) - simple.by_parameter(total)
+        return terms, np.nan_to_num(score)
+
     def jacobian(self, points: Array, rates: Rates) -> tuple[Array, Array]:
         """Return ∂ ln r / ∂θ as ``[point, parameter, node]``, and the Asimov score as ``[point, parameter]``.
 
         The score is Σ_k n_k ∂ ln r_k / ∂θ - ∂T / ∂θ, for the weights n that are expected at the same point.
         """
+        terms, score = self.by_term(points, rates)
         slopes = np.zeros((len(points), len(self.moving), self.likelihood.size))
-        score = np.zeros(slopes.shape[:2])
-        for own in self.slopes(points, rates, self.likelihood.parameters.scale):
-            term, rows, places = own.steps.term, own.steps.rows, own.steps.places
-            slopes[:, places if isinstance(rows, slice) else places[:, None], rows] = term.fluctuating(own.log_rates)
-            score[:, places] += np.einsum("ipk,ik->ip", own.log_rates, term.expected(rates.nodes[:, rows])) - own.total
-        for simple in self.constraints:
-            (log_rates, total), nodes = simple.term.slopes(points), simple.nodes(self.likelihood.size)
-            every = np.zeros((len(points), self.likelihood.size))
-            every[:, simple.rows] = simple.term.fluctuating(log_rates)
-            slopes[:, simple.places[:, None], nodes] = every[:, nodes]
-            expected = simple.term.expected(rates.nodes[:, simple.rows])
-            score[:, simple.places] += simple.by_parameter(expected * log_rates) - simple.by_parameter(total)
-        return np.nan_to_num(slopes, copy=False), np.nan_to_num(score)
+        for places, nodes, own in terms:
+            slopes[:, places if isinstance(nodes, slice) else places[:, None], nodes] = own
+        return slopes, score
 
 
 def find_per_bin(likelihood: Likelihood, probes: Array) -> PerBin:

@@ -1,5 +1,6 @@
 """The term of unbinned events, whose nodes adapt to the model."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -58,6 +59,23 @@ def _first_edges(evaluator: TermEvaluator, axis: int, steps: Array, start: Array
     return np.asarray(edges[np.r_[True, np.diff(edges) > CLOSEST_EDGES * (high - low)]])
 
 
+@dataclass(frozen=True, eq=False)
+class WindowEdges:
+    """The ``edges`` of a term's panels in each window of a scan; see `roosig.likelihood.windows`.
+
+    Windows start at the ``cuts`` in one ``column``. Their log rates are accurate beside those at the point ``null``.
+    """
+
+    column: int
+    cuts: Array
+    null: Array
+    edges: tuple[Array, ...]
+
+    def of(self, points: Array) -> Array:
+        """The window of each point."""
+        return np.searchsorted(self.cuts, points[:, self.column], side="right")
+
+
 class EventTerm(Term):
     """Unbinned events, or the global observables of any other constraint.
 
@@ -66,8 +84,11 @@ class EventTerm(Term):
 
     is_adaptive = True
 
-    def __init__(self, evaluator: TermEvaluator, panels: Panels, is_exact: bool = True) -> None:
+    def __init__(
+        self, evaluator: TermEvaluator, panels: Panels, is_exact: bool = True, windows: WindowEdges | None = None
+    ) -> None:
         super().__init__(evaluator)
+        self.windows = windows
         self.panels, self.nodes, self.volume, self.is_exact = panels, panels.nodes, panels.volume, is_exact
 
     @classmethod
@@ -94,7 +115,7 @@ class EventTerm(Term):
                 panels = panels.halved()
             if panels.size > MAX_NODES[len(panels.edges)]:
                 return EventTerm(self.evaluator, term.panels, is_exact=False) if term.is_exact else term
-            term = EventTerm(self.evaluator, panels, term.is_exact)
+            term = EventTerm(self.evaluator, panels, term.is_exact, self.windows)
         return term
 
     def misses_events(self, points: Array) -> bool:

@@ -17,9 +17,18 @@ def whitening(slopes: Array, variance: Array) -> Array:
         slopes: s, the slopes of the log rates, as ``[point, parameter, node]``.
         variance: v, that of the weights, as ``[point, node]``.
     """
+    return inverse_root(information(slopes, variance))
+
+
+def information(slopes: Array, variance: Array) -> Array:
+    """I, as ``[point, parameter, parameter]``, from the arguments of `whitening`."""
     weighted = slopes * np.sqrt(variance)[:, None]
-    norm = np.linalg.norm(weighted, axis=2)
-    inverse_norm = np.where(norm > FLAT, 1 / norm, 0)
-    weighted *= inverse_norm[..., None]
-    fisher = weighted @ weighted.transpose(0, 2, 1) + RIDGE * np.eye(slopes.shape[1])
-    return np.asarray(np.linalg.inv(np.linalg.cholesky(fisher)) * inverse_norm[:, None])
+    return np.asarray(weighted @ weighted.transpose(0, 2, 1))
+
+
+def inverse_root(fisher: Array) -> Array:
+    """The `whitening` of this information."""
+    norm = np.sqrt(np.einsum("ipp->ip", fisher))
+    inverse_norm = np.where((norm > FLAT) & (norm < np.inf), 1 / norm, 0)
+    unit = np.nan_to_num(fisher * inverse_norm[..., None] * inverse_norm[:, None]) + RIDGE * np.eye(norm.shape[1])
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(unit)) * inverse_norm[:, None])

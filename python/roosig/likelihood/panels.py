@@ -8,7 +8,7 @@ share, and the same nodes integrate it. RooFit is evaluated at the nodes, not at
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 
 import numpy as np
 
@@ -28,6 +28,9 @@ INTEGRAL_LENIENCY, LEAST_EVENTS = 100, 1e-4
 CHUNK_EVENTS, NODES_FOR_EACH_EVENT = 1.6e4, 8
 
 
+gauss_legendre: Callable[[int], tuple[Array, Array]] = cache(np.polynomial.legendre.leggauss)
+
+
 @dataclass(frozen=True, eq=False)
 class Panels:
     """A product grid of panels. Nodes are ordered as a product of each dimension's nodes."""
@@ -44,9 +47,9 @@ class Panels:
     def size(self) -> int:
         return int(np.prod(self.shape))
 
-    @cached_property
+    @property
     def _rule(self) -> tuple[Array, Array]:
-        return np.polynomial.legendre.leggauss(self.order)
+        return gauss_legendre(self.order)
 
     @cached_property
     def _to_nodes(self) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from roosig.basics.arrays import Array, chunks
 from roosig.likelihood.drawing import is_continuous
 from roosig.likelihood.events import EventTerm
-from roosig.likelihood.panels import CHUNK_EVENTS, Panels
+from roosig.likelihood.panels import CHUNK_EVENTS, Panels, gauss_legendre
 from roosig.likelihood.rejection import finds_all
 from roosig.likelihood.terms import Term, Throw
 
@@ -123,14 +123,14 @@ class StripTerm(Term):
 
     def from_quarters(self, finer: Array) -> Array:
         """The weights of the same events in the whole panels."""
-        along = np.polynomial.legendre.leggauss(self._panels.order)[0]
+        along = gauss_legendre(self._panels.order)[0]
         basis = self._panels.basis((2 * np.arange(QUARTERS)[:, None] + 1 + along).ravel() / QUARTERS - 1)
         return np.asarray((finer.reshape(-1, len(basis)) @ basis).reshape(len(finer), self.size))
 
 
 def _lines(strips: Panels, density: Array) -> tuple[Array, Array, Array]:
     """For a density at the nodes, each strip's integral, its slope, and the relative r.m.s. distance from its line."""
-    along, weights = np.polynomial.legendre.leggauss(strips.order)
+    along, weights = gauss_legendre(strips.order)
     shape = density.reshape(-1, strips.order)
     shape = shape / (shape @ weights / 2)[:, None]
     slopes = shape @ (along * weights) * 3 / 2

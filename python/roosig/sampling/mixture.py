@@ -1,5 +1,7 @@
 """The distribution that toys are drawn from, and their weights."""
 
+from functools import cached_property
+
 import numpy as np
 
 from roosig.basics.arrays import Array, chunks, log_sum_exp
@@ -7,8 +9,9 @@ from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood
 from roosig.sampling.components import Components
 
-# The densities are summed in chunks of so many elements, which fit in the cache. It changes only the time.
-CHUNK_ELEMENTS = 1e5
+# The densities are summed in chunks of so many elements, which fit in the cache, but of at least so many toys, which
+# repay reading the components. They change only the time.
+CHUNK_ELEMENTS, FEWEST_TOYS = 1e5, 256
 
 
 class Mixture:
@@ -38,17 +41,21 @@ class Mixture:
         null = likelihood.rates(ensemble[None])
         totals = likelihood.sampled_totals(components.rates)
         usable = np.isfinite(totals) & (components.shares > 0)
-        self.components = components[usable].scaled(1)
+        self.components = (components if usable.all() else components[usable]).scaled(1)
         self.rates = self.components.rates
         at_null = np.all(self.rates.nodes == null.nodes, axis=1)
         # The toys at the null bound every weight.
         self.largest_log_weight = float(-np.log(self.components.shares[at_null].sum() or 1))
         # Where nodes cannot stand in for the events, the weights come from the events themselves.
-        self._inexact = likelihood.inexact_terms
-        self._ratios = np.log(self.rates.nodes / null.nodes)
-        for place, _ in self._inexact:
-            self._ratios[:, likelihood.slices[place]] = 0
+        self._inexact, self._null = likelihood.inexact_terms, null.nodes
         self._offsets = np.log(self.components.shares) - (totals[usable] - likelihood.sampled_totals(null))
+
+    @cached_property
+    def _ratios(self) -> Array:
+        ratios = self.rates.nodes / self._null
+        for place, _ in self._inexact:
+            ratios[:, self.likelihood.slices[place]] = 1
+        return np.asarray(np.log(ratios, out=ratios))
 
     def of(self, components: Components) -> "Mixture":
         """Another mixture for the same null."""
@@ -79,5 +86,5 @@ class Mixture:
 
     def log_weights(self, batch: Batch) -> Array:
         """Return ln w for each toy."""
-        pieces = chunks(len(batch), len(self.components), CHUNK_ELEMENTS)
+        pieces = chunks(len(batch), len(self.components), max(CHUNK_ELEMENTS, FEWEST_TOYS * len(self.components)))
         return -np.concatenate([log_sum_exp(self.log_densities(batch, rows)) for rows in pieces])

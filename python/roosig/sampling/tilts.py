@@ -16,6 +16,7 @@ from roosig.likelihood.batch import Batch
 from roosig.likelihood.constraints import SIDES, LinearGaussian
 from roosig.likelihood.likelihood import Likelihood, Rates
 from roosig.likelihood.terms import TINY, Term
+from roosig.likelihood.windows import by_window
 from roosig.model.parameters import Parameters
 from roosig.sampling.components import Components
 from roosig.sampling.mixture import Mixture
@@ -250,12 +251,15 @@ def by_likelihood(asimov: Asimov, components: Components, nearest: float = np.in
 
 def _fit_both(likelihood: Likelihood, data: Array, best: Array, null: Array) -> tuple[Array, Array, Array]:
     """Return the best fit, the null fit and q of each dataset, starting from these points."""
-    parameters = likelihood.parameters
-    fits = [
-        newton(likelihood, data, start, moving, parameters.scale)
-        for start, moving in ((best, parameters.free), (null, parameters.nuisances))
-    ]
-    return fits[0].points, fits[1].points, 2 * (fits[1].nll - fits[0].nll)
+    parameters, best, null, q = likelihood.parameters, best.copy(), null.copy(), np.empty(len(data))
+    for rows, window in by_window(likelihood, best):
+        own = window.weights(data[rows])
+        fits = [
+            newton(window.likelihood, own, start[rows], moving, parameters.scale)
+            for start, moving in ((best, parameters.free), (null, parameters.nuisances))
+        ]
+        best[rows], null[rows], q[rows] = fits[0].points, fits[1].points, 2 * (fits[1].nll - fits[0].nll)
+    return best, null, q
 
 
 def _ends_on_bound(parameters: Parameters, points: Array) -> Array:

@@ -13,6 +13,7 @@ from roosig.basics.memory import check_memory
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.information import whitening
 from roosig.likelihood.likelihood import Likelihood, Rates
+from roosig.likelihood.windows import Window, by_window
 from roosig.search.nulls import Nulls
 
 # These place the anchors, which start the fits and at which toys are thrown. The weights of the toys are exact
@@ -136,6 +137,15 @@ class Asimov:
         """Those of the expected data from the null ensemble's."""
         return self.likelihood.residuals(self.likelihood.expected(rates), self.null_data)
 
+    def significance(self, points: Array, origins: Array) -> Array:
+        """That of the Asimov dataset of each point, under its origin."""
+        z = np.empty(len(points))
+        for rows, window in by_window(self.likelihood, points):
+            own = self._within(window, self.likelihood.parameters.nearest_points(points[rows]))
+            residuals = own.likelihood.residuals(own.expected(points[rows]), own.expected(origins[rows]))
+            z[rows] = np.linalg.norm(residuals, axis=1)
+        return z
+
     def _short_of(self, bound: Array, origin: Array) -> Array:
         """Return ``[path, background parameter]``: how near to a bound each may go."""
         room, scale = bound[self.columns] - origin[:, self.columns], self.likelihood.parameters.scale[self.columns]
@@ -185,10 +195,27 @@ class Asimov:
         what = f"{len(paths):,} signal points x {self.likelihood.size:,} bins"
         advice = "Scan fewer points, or --set a floating mass."
         check_memory(RESIDUAL_BYTES * len(paths) * self.likelihood.size, what, advice)
-        pieces = chunks(len(paths), self.likelihood.size, CHUNK_PER_TERM * min(len(self.likelihood.terms), CHUNK_TERMS))
-        found = [self._reach(paths[rows], target[rows], steps) for rows in pieces]
-        t, points, residuals = map(np.concatenate, zip(*found, strict=True))
+        t, points = np.empty(len(paths)), np.empty_like(paths.origin)
+        residuals, budget = np.empty((len(paths), self.likelihood.size)), min(len(self.likelihood.terms), CHUNK_TERMS)
+        for every, window in by_window(self.likelihood, paths.origin):
+            asimov = self._within(window, paths.grid_index[every])
+            for some in chunks(len(every), window.likelihood.size, CHUNK_PER_TERM * budget):
+                rows = every[some]
+                t[rows], points[rows], own = asimov._reach(paths[rows], target[rows], steps)
+                if asimov is not self:
+                    # A residual is the root of its node's volume times a smooth function.
+                    own = window.interpolated(np.nan_to_num(own / np.sqrt(window.likelihood.volume)))
+                    own *= np.sqrt(self.likelihood.volume)
+                residuals[rows] = own
         return t, points, residuals
+
+    def _within(self, window: Window, grid_index: Array) -> "Asimov":
+        """The same datasets on the nodes of a window, for these signal points alone."""
+        if window.likelihood is self.likelihood:
+            return self
+        used = np.unique(self.nulls.index[grid_index])
+        nulls = Nulls(self.nulls.ensemble, self.nulls.points[used], np.searchsorted(used, self.nulls.index))
+        return Asimov.of(window.likelihood, nulls).holding(window.weights(self._held[None] * 1.0)[0] > 0)
 
     def _at_origins(self, paths: SignalPaths) -> Array:
         """The expected data at the paths' origins. Signal points that share a null share one evaluation."""

@@ -6,16 +6,29 @@ The whitened score u = L⁻¹U has unit variance. One Newton step, L⁻ᵀu, low
 
 import numpy as np
 
-from roosig.basics.arrays import Array, chunks
+from roosig.basics.arrays import Array, as_run, chunks
 from roosig.basics.errors import InputError
 from roosig.basics.memory import check_memory
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.derivatives import STEP, Derivatives
-from roosig.likelihood.information import whitening
-from roosig.likelihood.likelihood import Likelihood
+from roosig.likelihood.information import information, inverse_root
+from roosig.likelihood.likelihood import Likelihood, Rates
+from roosig.likelihood.windows import Window, by_window
+from roosig.search.projections import (
+    HUGE,
+    LARGEST_SCORE,
+    LOG_RATIO,
+    SCORES,
+    SIGNAL_SCORE,
+    ByTerm,
+    Dense,
+    Matrix,
+    Part,
+    TermSlopes,
+    elements,
+    is_by_term,
+)
 
-# The rows of a projection: the whitened SCORES, of which the last is the SIGNAL_SCORE, and then the LOG_RATIO.
-SCORES, SIGNAL_SCORE, LOG_RATIO = slice(None, -1), -2, -1
 # The entries of a score or a step: the NUISANCES, and then the one ALONG the signal's direction.
 NUISANCES, ALONG = slice(None, -1), -1
 
@@ -28,10 +41,10 @@ WORK_BYTES = 50
 OWN_CELL, STRAY_COST = 0.6, 15.0
 # A strength's scale at a point is at least this share of its usual one, so that derivatives rise above rounding.
 LEAST_SCALE = 1e-4
-# These keep scores and their squares, other values, and divisors within single precision.
-LARGEST_SCORE, HUGE, TINY = 1e6, 1e30, 1e-30
+# It keeps divisors within single precision.
+TINY = 1e-30
 # Elements of the work arrays: of the expansion for each term, up to so many terms; and of the steps.
-CHUNK_PER_TERM, CHUNK_TERMS, STEPS_CHUNK = 2e5, 50, 1e6
+CHUNK_PER_TERM, CHUNK_TERMS, STEPS_CHUNK = 2e5, 50, 4e6
 
 
 def check_size(likelihood: Likelihood, points: int) -> None:
@@ -39,10 +52,10 @@ def check_size(likelihood: Likelihood, points: int) -> None:
     parameters = len(likelihood.parameters.background) + 1
     what = f"{points:,} signal points x {parameters:,} parameters x {likelihood.size:,} bins"
     advice = "Scan fewer points, or use fewer bins."
-    if points * parameters * likelihood.size > MAX_ELEMENTS:
+    if points * (elements(likelihood) - likelihood.size) > MAX_ELEMENTS:
         raise InputError(f"{what} is over the limit of {MAX_ELEMENTS:,}. {advice}")
-    # `Expansions.matrix` and `Expansions.whiten`, in single precision.
-    each = likelihood.size * (4 * (parameters + 1) + WORK_BYTES) + 4 * parameters**2
+    # The projection and `Expansions.whiten`, in single precision.
+    each = 4 * (elements(likelihood) + parameters**2) + WORK_BYTES * likelihood.size
     check_memory(points * each, what, advice)
 
 
@@ -52,67 +65,103 @@ def gains(projected: Array) -> Array:
     return np.asarray(2 * projected[:, LOG_RATIO] + np.einsum("ipa,ipa->ia", scores, scores))
 
 
-def _strength_scales(likelihood: Likelihood, slopes: Array, variance: Array) -> Array:
-    """Return ``[point, strength]``: σ = 1 / √I with all else fixed, from ``slopes[point, strength, node]``."""
+def _strength_scales(likelihood: Likelihood, information: Array) -> Array:
+    """Return ``[point, strength]``: σ = 1 / √I with all else fixed."""
     parameters, columns = likelihood.parameters, likelihood.parameters.strengths
-    information, usual = np.einsum("ipk,ik->ip", slopes**2, variance), parameters.scale[columns]
+    usual = parameters.scale[columns]
     scales = np.where(information > 0, information**-0.5, usual)
     return np.asarray(scales.clip(LEAST_SCALE * usual, (parameters.upper - parameters.lower)[columns]))
+
+
+def _slopes(derivatives: Derivatives, points: Array, rates: Rates, by_term: bool) -> tuple[list[TermSlopes], Array]:
+    """The slopes by the moving columns, for each term or as one, and the Asimov score."""
+    if not by_term:
+        slopes, score = derivatives.jacobian(points, rates)
+        return [TermSlopes(np.arange(slopes.shape[1]), slice(None), slopes)], score
+    (found, score), terms = derivatives.by_term(points, rates), []
+    for places, nodes, slopes in found:
+        if isinstance(nodes, slice) or nodes.ndim == 1:
+            terms.append(TermSlopes(places, nodes, slopes))
+        else:
+            spread = slopes[:, :, None] * np.eye(len(places))[..., None]
+            terms.append(TermSlopes(places, nodes.ravel(), spread.reshape(len(points), len(places), nodes.size)))
+    return terms, score
+
+
+def _along_direction(term: TermSlopes, direction: Array, along: int) -> TermSlopes:
+    """The strengths, which start at the place ``along``, become one parameter along ``direction[point, strength]``."""
+    others, strengths = np.flatnonzero(term.scores < along), np.flatnonzero(term.scores >= along)
+    signal = direction[:, None, term.scores[strengths] - along] @ term.slopes[:, strengths]
+    slopes = np.concatenate([term.slopes[:, as_run(others)], signal], axis=1)
+    return TermSlopes(np.r_[term.scores[others], along], term.nodes, slopes)
 
 
 class Expansions:
     """Quadratic models of the NLL about some points, in the background parameters and one direction.
 
-    For data ``centre + d``, the projection ``matrix @ d + offset`` holds the whitened scores at each point, and the
-    log of its likelihood ratio to the reference.
+    The projection of a dataset is linear in it. It holds the whitened scores at each point, and the log of that point's
+    likelihood ratio to the reference.
 
     Attributes:
-        reference: The point whose expected data are the ``centre``.
+        reference: A point of the null.
         points: ``[point, column]``.
-        directions: ``[point, column]``, in which the signal grows. Zero at a null.
+        directions: ``[point, column]``, in which the signal grows. Zero at a null. One along which the standard
+            deviation is above ``largest_sigma`` is taken to have no effect.
         columns: The nuisance parameters that a step moves.
-        matrix: ``[row, point, node]``.
-        offset: ``[row, point]``.
+        offset: ``[row, point]``, the projection of the data that the reference expects.
+        matrix: What other data add to that.
         whiten: ``[point, score, parameter]``, L⁻¹.
         scale: ``[point, free parameter]``, rough standard deviations for a fit from there.
     """
 
     def __init__(
-        self, likelihood: Likelihood, reference: Array, points: Array, directions: Array | None = None
+        self,
+        likelihood: Likelihood,
+        reference: Array,
+        points: Array,
+        directions: Array | None = None,
+        largest_sigma: float = np.inf,
     ) -> None:
         parameters, self.likelihood, self.reference, self.points = likelihood.parameters, likelihood, reference, points
         # A branch holds its shape parameters; a null, which has no direction, profiles them too.
         self.columns = parameters.nuisances if directions is None else parameters.background
-        self.directions = directions = np.zeros_like(points) if directions is None else directions
-        count, moving = len(self.columns) + 1, np.r_[self.columns, parameters.strengths]
+        self.directions = np.zeros_like(points) if directions is None else directions
+        count = len(self.columns) + 1
         check_size(likelihood, len(points))
-        origin = likelihood.rates(reference[None])
-        self.centre = likelihood.expected(origin)[0]
-        self.matrix = np.empty((count + 1, len(points), likelihood.size), np.float32)
         self.offset = np.empty((count + 1, len(points)), np.float32)
         self.whiten = np.empty((len(points), count, count), np.float32)
         self.scale = np.tile(parameters.scale, (len(points), 1))
-        derivatives = Derivatives(likelihood, moving)
-        nuisances, strengths = slice(len(self.columns)), slice(len(self.columns), None)
-        budget = CHUNK_PER_TERM * min(len(likelihood.terms), CHUNK_TERMS)
-        for rows in chunks(len(points), len(moving) * likelihood.size, budget):
-            rates = likelihood.rates(points[rows])
-            slopes, score = derivatives.jacobian(points[rows], rates)
-            variance = likelihood.variance(rates)
-            self.scale[rows, parameters.strengths] = _strength_scales(likelihood, slopes[:, strengths], variance)
-            score += (slopes @ (self.centre - likelihood.expected(rates))[..., None])[..., 0]
-            # The strengths become one parameter, along the direction.
-            along = directions[rows][:, parameters.strengths]
-            slopes = np.concatenate([slopes[:, nuisances], along[:, None] @ slopes[:, strengths]], axis=1)
-            score = np.c_[score[:, nuisances], (along * score[:, strengths]).sum(axis=1)]
-            whiten = whitening(slopes, variance)
+        windows = by_window(likelihood, points)
+        self.matrix = Matrix([self._expand(window, rows, largest_sigma) for rows, window in windows], likelihood.size)
+
+    def _expand(self, window: Window, every: Array, largest_sigma: float) -> Part:
+        """Fill in the attributes at the points of one window."""
+        likelihood, along, strengths = window.likelihood, len(self.columns), window.likelihood.parameters.strengths
+        origin, by_term = likelihood.rates(self.reference[None]), is_by_term(likelihood)
+        centre, derivatives = likelihood.expected(origin)[0], Derivatives(likelihood, np.r_[self.columns, strengths])
+        projection = (ByTerm if by_term else Dense)(len(every), along + 1, likelihood.size)
+        for some in chunks(len(every), elements(likelihood), CHUNK_PER_TERM * min(len(likelihood.terms), CHUNK_TERMS)):
+            rows = every[some]
+            rates, direction = likelihood.rates(self.points[rows]), self.directions[rows][:, strengths]
+            terms, score = _slopes(derivatives, self.points[rows], rates, by_term)
+            variance, change = likelihood.variance(rates), centre - likelihood.expected(rates)
+            fisher, alone = np.zeros((len(rows), along + 1, along + 1)), np.zeros(direction.shape)
+            for place, (scores, nodes, slopes) in enumerate(terms):
+                score[:, scores] += (slopes @ change[:, nodes, None])[..., 0]
+                own = np.flatnonzero(scores >= along)
+                alone[:, scores[own] - along] += np.einsum("ipk,ik->ip", slopes[:, own] ** 2, variance[:, nodes])
+                terms[place] = scores, _, slopes = _along_direction(terms[place], direction, along)
+                fisher[:, scores[:, None], scores] += information(slopes, variance[:, nodes])
+            score, whiten = np.c_[score[:, :along], (direction * score[:, along:]).sum(axis=1)], inverse_root(fisher)
+            whiten[whiten[:, ALONG, ALONG] > largest_sigma, ALONG] = 0
             ratios = np.log(rates.nodes / origin.nodes)
-            value = ratios @ self.centre - (rates.totals - origin.totals).sum(axis=1)
-            self.matrix[SCORES, rows] = np.clip(whiten @ slopes, -LARGEST_SCORE, LARGEST_SCORE).transpose(1, 0, 2)
-            self.matrix[LOG_RATIO, rows] = ratios
+            projection.fill(some, whiten, terms, ratios)
+            value = ratios @ centre - (rates.totals - origin.totals).sum(axis=1)
             self.offset[SCORES, rows] = np.clip((whiten @ score[..., None])[..., 0].T, -LARGEST_SCORE, LARGEST_SCORE)
             self.offset[LOG_RATIO, rows] = np.nan_to_num(value, nan=-HUGE)
             self.whiten[rows] = np.clip(whiten, -HUGE, HUGE)
+            self.scale[rows[:, None], strengths] = _strength_scales(likelihood, alone)
+        return Part(every, window, centre, projection)
 
     @property
     def signal_sigma(self) -> Array:
@@ -121,11 +170,9 @@ class Expansions:
 
     def project(self, weights: Array, which: Array | slice = slice(None)) -> Array:
         """Return ``[dataset, row, point]`` for the data ``weights[dataset, node]``, at the points ``which``."""
-        change, offset = (weights - self.centre).astype(np.float32), self.offset[:, which]
-        matrix = self.matrix[:, which].reshape(-1, len(self.centre))
-        projected = (change @ matrix.T).reshape(len(weights), *offset.shape)
-        projected += offset
-        return np.asarray(projected)
+        projected = self.matrix.at_every(weights, which)
+        projected += self.offset[:, which]
+        return projected
 
     def stray_cost(self, projected: Array, duals: Array, which: Array | slice = slice(None)) -> Array | float:
         """The q that each step loses for shifting the signal nearly to the next start, by ``duals @ step``."""
@@ -160,9 +207,9 @@ class Expansions:
             limits: The lowest and the highest signal score that each point's path has room for.
         """
         points = self.points[which]
-        for rows in chunks(len(which), len(self.matrix) * len(self.centre), STEPS_CHUNK):
-            own, change = which[rows], (weights[datasets[rows]] - self.centre).astype(np.float32)
-            score = np.einsum("pik,ik->ip", self.matrix[SCORES, own], change) + self.offset[SCORES, own].T
+        for rows in chunks(len(which), self.matrix.size / len(self.points), STEPS_CHUNK):
+            own = which[rows]
+            score = self.matrix.at_own(weights[datasets[rows]], own) + self.offset[SCORES, own].T
             score[:, ALONG] = np.clip(score[:, ALONG], limits[0][own], limits[1][own])
             step = np.nan_to_num((score[:, None] @ self.whiten[own])[:, 0])
             points[rows, self.columns] += step[:, NUISANCES]

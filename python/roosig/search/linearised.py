@@ -5,6 +5,7 @@ The refits are the method of Ananiev and Read, arXiv:2206.12328.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from roosig.basics.arrays import Array, chunks
 from roosig.basics.errors import InputError
 from roosig.fitting.fitter import Fitter
-from roosig.search.expansions import ALONG, NUISANCES, SCORES, SIGNAL_SCORE, Expansions
+from roosig.search.expansions import ALONG, NUISANCES, Expansions
 from roosig.search.nulls import Nulls, find_nulls
 from roosig.search.scan import ScanFit
 from roosig.stats.covariance import Covariance
@@ -78,9 +79,8 @@ class Linearised:
         points = parameters.at_points(ensemble, np.arange(len(parameters.points)))
         direction = np.zeros_like(points)
         direction[:, parameters.strengths] = parameters.scale[parameters.strengths]
-        signal = Expansions(likelihood, ensemble, points, direction)
         # Where the signal vanishes, its slope is rounding noise that would pass for a search of its own.
-        signal.matrix[SIGNAL_SCORE, signal.signal_sigma > NO_SIGNAL] = 0
+        signal = Expansions(likelihood, ensemble, points, direction, NO_SIGNAL)
         return cls(
             observed.fitter.of(likelihood),
             nulls,
@@ -89,14 +89,19 @@ class Linearised:
             likelihood.variance(likelihood.rates(ensemble[None]))[0],
         )
 
+    @cached_property
+    def _signal_slopes(self) -> Array:
+        """Those of the signal's whitened score in the data, as ``[signal point, node]``."""
+        return self.signal.matrix.slopes(slice(ALONG, None))[:, 0]
+
     def covariance(self, grid: Grid) -> Covariance:
         """The cosines between whitened signal slopes, less what the nuisance parameters can absorb."""
-        return Covariance.from_sources(grid, self.signal.matrix[SIGNAL_SCORE] * np.sqrt(self.variance), "linear")
+        return Covariance.from_sources(grid, self._signal_slopes * np.sqrt(self.variance), "linear")
 
     def counts_under_signal(self) -> Array:
         """At each signal point, the mean of a single Poisson count that is as skewed as the signal's score."""
         is_poisson = self.fitter.likelihood.is_poisson
-        skewness = self.signal.matrix[SIGNAL_SCORE].astype(float) ** 3 @ (self.variance * is_poisson)
+        skewness = self._signal_slopes.astype(float) ** 3 @ (self.variance * is_poisson)
         return np.asarray(skewness**-2.0)
 
     def recover(self, task: Any, call: Callable[[Any], Any]) -> Any:
@@ -128,7 +133,10 @@ class AsimovRefits:
 
     def _refit(self, expansions: Expansions, which: Array, moved: slice) -> tuple[Array, Array]:
         likelihood, sources, shift = self.linear.fitter.likelihood, self.sources[moved], self.step[moved]
-        project, whiten = expansions.matrix[SCORES, which].transpose(1, 2, 0).astype(float), expansions.whiten[which]
+        project, whiten = (
+            expansions.matrix.slopes(slice(None), which).transpose(0, 2, 1).astype(float),
+            expansions.whiten[which],
+        )
         data = np.repeat(likelihood.expected(likelihood.rates(expansions.points[which]))[:, None], len(shift), axis=1)
         data[:, np.arange(len(shift)), sources] += shift
         points = np.repeat(expansions.points[which][:, None], len(shift), axis=1)

@@ -11,8 +11,9 @@ import numpy as np
 from roosig.basics.arrays import Array
 from roosig.fitting.probing import channel_rates
 from roosig.likelihood.likelihood import Likelihood
-from roosig.search.expansions import NUISANCES, SCORES, Expansions, gains
+from roosig.search.expansions import NUISANCES, Expansions, gains
 from roosig.search.nulls import Nulls, generic_null
+from roosig.search.projections import SCORES
 from roosig.search.shifts import START_SPACING, Shifts, neighbours, shifted
 
 # A null fit also starts from each position that is lower than its neighbours, and within this NLL of the lowest.

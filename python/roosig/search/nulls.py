@@ -7,6 +7,7 @@ import numpy as np
 from roosig.basics.arrays import Array, chunks, distinct_rows
 from roosig.fitting.probing import jittered
 from roosig.likelihood.likelihood import Likelihood
+from roosig.likelihood.windows import by_window
 
 # A generic null is up to so many standard deviations from the ensemble, and so many off a bound. Any small ones do.
 SCATTER, OFF_BOUND = 0.3, 0.1
@@ -42,11 +43,13 @@ def find_nulls(likelihood: Likelihood, ensemble: Array) -> Nulls:
     parameters, generic = likelihood.parameters, generic_null(likelihood, ensemble)
     grid = np.arange(len(parameters.points))
     mixer, summary = np.random.default_rng(0).normal(size=likelihood.size), np.empty(len(grid))
-    first = likelihood.rates(parameters.at_points(generic, grid[:1]))
-    for rows in chunks(len(grid), likelihood.size):
-        rates = likelihood.rates(parameters.at_points(generic, grid[rows]))
-        totals = rates.totals / (np.abs(first.totals) + 1)
-        summary[rows] = np.log(rates.nodes / first.nodes) @ mixer + totals.sum(axis=1)
+    points = parameters.at_points(generic, grid)
+    for every, window in by_window(likelihood, points):
+        first, own = window.likelihood.rates(points[:1]), window.weights(mixer[None])[0]
+        for rows in (every[some] for some in chunks(len(every), window.likelihood.size)):
+            rates = window.likelihood.rates(points[rows])
+            totals = rates.totals / (np.abs(first.totals) + 1)
+            summary[rows] = np.log(rates.nodes / first.nodes) @ own + totals.sum(axis=1)
     summary = np.round(summary - summary[0], DECIMALS) + 0.0  # The sum turns -0.0 into 0.0.
     first_rows, index = distinct_rows(np.where(np.isfinite(summary), summary, UNDEFINED + grid)[:, None])
     return Nulls(ensemble, parameters.at_points(ensemble, first_rows), index)

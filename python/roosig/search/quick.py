@@ -12,8 +12,9 @@ import numpy as np
 from roosig.basics.arrays import Array, Rows, chunks
 from roosig.likelihood.batch import Batch
 from roosig.search.asimov import Asimov, SignalPaths
-from roosig.search.expansions import HUGE, SIGNAL_SCORE, Expansions, check_size, gains
+from roosig.search.expansions import Expansions, check_size, gains
 from roosig.search.null_shifts import NullShifts
+from roosig.search.projections import HUGE, SIGNAL_SCORE
 from roosig.search.shifts import Shifts, neighbours, shifted
 
 # The rank of a start beside a better one, which leads to the same minimum. Only a search of every branch fits it.

@@ -14,6 +14,7 @@ from roosig.fitting.pois import find_shapes
 from roosig.fitting.probing import jittered
 from roosig.likelihood.derivatives import find_per_bin
 from roosig.likelihood.likelihood import Likelihood
+from roosig.likelihood.windows import refined_by_window
 from roosig.search.asimov import Asimov
 from roosig.search.exact import Search
 from roosig.search.null_fit import fit_null
@@ -94,13 +95,12 @@ def anchor(likelihood: Likelihood, ensemble: Array, levels: Array, shifts: Shift
         missed = np.flatnonzero(z < MISSED_SHARE * levels[-1])
         spacing = SPACING if len(paths) * likelihood.size < MANY_RATES or not likelihood.event_terms else WIDE_SPACING
         chosen = np.union1d(cover(residuals, spacing), missed[:MOST_MISSED])
-        finer = likelihood.refined(_probes(likelihood, ensemble, points[chosen], shifts))
+        finer = refined_by_window(likelihood, _probes(likelihood, ensemble, points[chosen], shifts))
         if finer is likelihood:
             break
         likelihood, asimov = finer, Asimov.of(finer, find_nulls(finer, ensemble))
         paths = find_paths(asimov, levels[-1])
-        found = np.linalg.norm(finer.residuals(asimov.expected(points), asimov.expected(origins)), axis=1)
-        if not len(missed) and np.allclose(found, z, rtol=SETTLED_Z):
+        if not len(missed) and np.allclose(asimov.significance(points, origins), z, rtol=SETTLED_Z):
             break
     return asimov, QuickStatistic(asimov, paths, levels, shifts)
 

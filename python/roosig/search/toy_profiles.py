@@ -15,8 +15,9 @@ from roosig.fitting.newton import Fits
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood
 from roosig.search.exact import RatioFits
-from roosig.search.expansions import LOG_RATIO, Expansions, gains
+from roosig.search.expansions import Expansions, gains
 from roosig.search.limit_scan import LimitScan, joined
+from roosig.search.projections import LOG_RATIO
 from roosig.stats.knots import Knots, columns_of
 
 # Anchors lie at the null, the knots, the ends of the segments and the data's minima, and cut each interval between
