@@ -23,6 +23,8 @@ ROUGH_PIECES = 5
 # The error of a nearly empty bin is judged as if it expected this many events more. A larger number would let the
 # rate be wrong for the rare toy with an event there.
 LEAST_MEAN = 1e-6
+# Up to so many bins and nodes, a matrix product sums the nodes of each bin fastest. They change only the time.
+FEW_BINS, FEW_NODES = 64, 512
 # The densities that are held at once. It bounds only the memory.
 CHUNK_ELEMENTS = 1e6
 
@@ -48,10 +50,14 @@ class BinTerm(Term):
         self.is_at_centres = not self.is_adaptive and cells.size == self.size
         self._shares = volumes / np.repeat(self.volume, np.diff(cells.bin_ends, prepend=0))
         self._starts = np.r_[0, cells.bin_ends[:-1]]
+        is_small = self.size <= FEW_BINS and self.size < cells.size <= FEW_NODES
+        self._to_bins = np.add.reduceat(np.diag(self._shares), self._starts, axis=1) if is_small else None
 
     def _evaluate(self, points: Array, nodes: Array | None) -> tuple[Array, Array, Array]:
         values, events, covered = self.evaluator.evaluate(points, self.nodes)
-        if values.shape[1] > self.size:
+        if self._to_bins is not None:
+            values = values @ self._to_bins
+        elif values.shape[1] > self.size:
             values *= self._shares
             values = np.add.reduceat(values, self._starts, axis=1)
         return values, events, covered

@@ -12,7 +12,7 @@ from roosig.likelihood.batch import Batch
 from roosig.sampling.blocks import FIRST_BLOCK, Block, Stream, stream, toy_cost
 from roosig.sampling.crashes import narrowed
 from roosig.sampling.mixture import Mixture
-from roosig.sampling.sketches import Sketches, in_strips
+from roosig.sampling.sketches import Sketches, sketching
 from roosig.sampling.thinning import Thinning
 from roosig.sampling.user_statistic import UserStatistic, evaluate
 from roosig.search.exact import Search
@@ -27,6 +27,8 @@ BLOCK_WORK, FEWEST_TOYS, MOST_TOYS = 4e7, 32, 16384
 USER_STATISTIC_TOYS = 256
 # A block calls each term many times. To repay that it has a toy for so many terms, up to so many toys and events.
 TERMS_FOR_EACH_TOY, MOST_TOYS_FOR_TERMS, MOST_EVENTS = 3, 256, 10**7
+# Terms that are evaluated one by one cost more. Beyond a few of those, it has at least so many toys for each.
+FEW_GROUPS, TOYS_FOR_EACH_GROUP = 10, 4
 # Sketches get their events only for a fit, `MOST_EVENTS` at a time. So a block of them may stand for this many.
 MOST_SKETCHED_EVENTS = 10**8
 # Toys with no more nodes than this often repeat, and one fit serves all that are equal.
@@ -48,10 +50,7 @@ class Sampler:
     @cached_property
     def _source(self) -> Mixture:
         """What draws and weighs the toys."""
-        mixture = self.mixture
-        if not self.may_sketch or (likelihood := in_strips(mixture)) is mixture.likelihood:
-            return mixture
-        return Mixture(likelihood, mixture.ensemble, mixture.components, mixture.effort)
+        return sketching(self.mixture) if self.may_sketch else self.mixture
 
     @property
     def largest_block(self) -> int:
@@ -60,11 +59,12 @@ class Sampler:
         likelihood = self.mixture.likelihood
         size = int(np.clip(BLOCK_WORK / toy_cost(likelihood), FEWEST_TOYS, MOST_TOYS))
         events = sum(len(term.observed) + 1 for term in likelihood.terms)
-        wanted = min(len(likelihood.terms) // TERMS_FOR_EACH_TOY, MOST_TOYS_FOR_TERMS, MOST_EVENTS // events)
+        most = min(MOST_TOYS_FOR_TERMS, MOST_EVENTS // events)
         if self._source is not self.mixture:
             whole = sum(len(term.observed) for _, term in self._source.likelihood.event_terms)
-            size = max(size, min(FIRST_BLOCK, MOST_SKETCHED_EVENTS // events, MOST_EVENTS // (whole + 1)))
-        return size * max(wanted // size, 1)
+            return max(size, min(FIRST_BLOCK, MOST_SKETCHED_EVENTS // events, MOST_EVENTS // (whole + 1)))
+        size *= max(min(len(likelihood.terms) // TERMS_FOR_EACH_TOY, most) // size, 1)
+        return max(size, min(TOYS_FOR_EACH_GROUP * (len(likelihood.groups) - FEW_GROUPS), most))
 
     @property
     def is_portable(self) -> bool:
@@ -74,10 +74,7 @@ class Sampler:
     def draw(self, block: Block) -> tuple[Batch, Array, Array]:
         """Return a block's toys, their components, and the uniform numbers that decide which are fitted."""
         rng = stream(self.seed, Stream.TOYS, block.start)
-        (batch, component), luck = self._source.draw(block.size, rng), rng.random(block.size)
-        if self._source is not self.mixture:
-            batch = Sketches(batch.weights, batch.values, batch.ends, self._source.likelihood, int(rng.integers(2**63)))
-        return batch, component, luck
+        return *self._source.draw(block.size, rng), rng.random(block.size)
 
     def run(self, block: Block) -> Toys:
         """Throw, weigh and fit the toys of a block."""

@@ -64,3 +64,18 @@ class Sketches(Batch):
             values.append(own)
             ends.append(np.r_[0, np.cumsum(counts)])
         return Batch(weights, values, ends, finer=finer), np.arange(len(datasets))
+
+
+class Sketcher(Mixture):
+    """A mixture of a likelihood from `in_strips`, which draws `Sketches`."""
+
+    def draw_each(self, toys: Array, rng: np.random.Generator) -> Sketches:
+        batch = super().draw_each(toys, rng)
+        return Sketches(batch.weights, batch.values, batch.ends, self.likelihood, int(rng.integers(2**63)))
+
+
+def sketching(mixture: Mixture) -> Mixture:
+    """A `Sketcher` with the same components, or the mixture itself if no channel suits strips."""
+    if (likelihood := in_strips(mixture)) is mixture.likelihood:
+        return mixture
+    return Sketcher(likelihood, mixture.ensemble, mixture.components, mixture.effort)

@@ -10,7 +10,7 @@ from roosig.likelihood.strips import StripTerm
 from roosig.running.conditions import computing
 from roosig.sampling.components import Components
 from roosig.sampling.mixture import Mixture
-from roosig.sampling.sketches import Sketches, in_strips, sketched_weights
+from roosig.sampling.sketches import Sketches, sketched_weights, sketching
 from unit.support import likelihood_of, point_of
 
 EVENTS, SIGNAL = 3000, 100
@@ -37,12 +37,10 @@ def sketches_of(likelihood, mu, count):
     """Return the likelihood with accurate nodes, toys with this signal, and their weights."""
     points = np.array([point_of(likelihood, mu=0), point_of(likelihood, mu=mu)])
     likelihood = likelihood.refined(points)
-    components = Components.at(likelihood, points[1:])
-    mixture = Mixture(in_strips(Mixture(likelihood, points[0], components)), points[0], components)
-    assert isinstance(mixture.likelihood.terms[0], StripTerm)
-    batch = mixture.draw(count, np.random.default_rng(1))[0]
-    sketches = Sketches(batch.weights, batch.values, batch.ends, mixture.likelihood, 7)
-    return likelihood, sketches, np.exp(mixture.log_weights(batch))
+    mixture = sketching(Mixture(likelihood, points[0], Components.at(likelihood, points[1:])))
+    sketches = mixture.draw(count, np.random.default_rng(1))[0]
+    assert isinstance(sketches, Sketches)
+    return likelihood, sketches, np.exp(mixture.log_weights(sketches))
 
 
 @pytest.mark.parametrize("extended", [True, False])
