@@ -124,6 +124,8 @@ class _Curves:
         self._basis = self._whiten @ slopes
         self._inflation = np.linalg.norm(self._whiten, axis=0) * np.linalg.norm(slopes, axis=1)
         self._others = self._coordinates(others)
+        self._others_scores, every = self._others @ self._basis.T, np.arange(len(point))
+        self._has = np.array([np.isin(every, term.columns) for term in self._channels.terms])
 
     def _coordinates(self, points: Array) -> Array:
         """Return ``[point, coordinate]``: the expected data and the pulls, from those of our own point."""
@@ -132,7 +134,7 @@ class _Curves:
 
     def _residuals(self, column: int, values: Array) -> tuple[Array, Array]:
         """Return ``[value, coordinate]`` for the coordinates that the column moves, and which these are."""
-        has, is_own = [column in term.columns for term in self._channels.terms], self._nominal.columns == column
+        has, is_own = self._has[:, column].tolist(), self._nominal.columns == column
         own, nodes = self._channels.with_terms(list(compress(self._channels.terms, has))), self._channels.mask(has)
         expected = _expected_along(own, column, self._point[None], values[None])[0]
         pulls = (values - self._point[column])[:, None] / self._nominal.widths[is_own]
@@ -146,7 +148,7 @@ class _Curves:
         def absorbed(scores: Array) -> Array:
             return np.asarray(scores - np.outer(scores @ own, own))
 
-        along, others = absorbed(curve @ self._basis[:, nodes].T), absorbed(self._others @ self._basis.T)
+        along, others = absorbed(curve @ self._basis[:, nodes].T), absorbed(self._others_scores)
         return curve @ curve.T - along @ along.T, self._others[:, nodes] @ curve.T - others @ along.T
 
     def _folds_when_profiled(self, column: int, values: Array) -> bool:
