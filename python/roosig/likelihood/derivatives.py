@@ -189,7 +189,7 @@ def _share_evaluations(columns: Array, lone: Mapping[int, int]) -> Array:
     return np.asarray(np.unique(keys, return_inverse=True)[1])
 
 
-def _finite(values: Array) -> Array:
+def finite(values: Array) -> Array:
     """Like `np.nan_to_num`, which takes several passes even where there is nothing to do."""
     return values if np.isfinite(values.sum()) else np.nan_to_num(values)
 
@@ -243,12 +243,12 @@ class Derivatives:
         for own in self.slopes(points, rates, self.likelihood.parameters.scale):
             term, rows, places = own.steps.term, own.steps.rows, own.steps.places
             score[:, places] += np.einsum("ipk,ik->ip", own.log_rates, term.expected(rates.nodes[:, rows])) - own.total
-            terms.append((places, rows, _finite(term.fluctuating(own.log_rates))))
+            terms.append((places, rows, finite(term.fluctuating(own.log_rates))))
         for simple in self.constraints:
             (log_rates, total), nodes = simple.term.slopes(points), simple.nodes(self.likelihood.size)
             every = np.zeros((len(points), self.likelihood.size))
             every[:, simple.rows] = simple.term.fluctuating(log_rates)
-            terms.append((simple.places, nodes, _finite(every[:, nodes])))
+            terms.append((simple.places, nodes, finite(every[:, nodes])))
             expected = simple.term.expected(rates.nodes[:, simple.rows])
             score[:, simple.places] += simple.by_parameter(expected * log_rates) - simple.by_parameter(total)
         return terms, np.nan_to_num(score)

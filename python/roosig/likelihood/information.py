@@ -1,13 +1,17 @@
 """The Fisher information, from the slopes of the log rates."""
 
 import numpy as np
+import scipy
 
 from roosig.basics.arrays import Array
+from roosig.likelihood.derivatives import finite
 
 # A parameter whose slopes are smaller than this changes no rate.
 FLAT = 1e-40
 # This is added to the unit diagonal, so that parameters that do the same thing leave the matrix invertible.
 RIDGE = 1e-8
+# From so many parameters, inverting a triangle as such repays the import of SciPy's routine. It changes only the time.
+MANY_PARAMETERS = 200
 
 
 def whitening(slopes: Array, variance: Array) -> Array:
@@ -30,5 +34,10 @@ def inverse_root(fisher: Array) -> Array:
     """The `whitening` of this information."""
     norm = np.sqrt(np.einsum("ipp->ip", fisher))
     inverse_norm = np.where((norm > FLAT) & (norm < np.inf), 1 / norm, 0)
-    unit = np.nan_to_num(fisher * inverse_norm[..., None] * inverse_norm[:, None]) + RIDGE * np.eye(norm.shape[1])
-    return np.asarray(np.linalg.inv(np.linalg.cholesky(unit)) * inverse_norm[:, None])
+    unit = finite(fisher * inverse_norm[..., None] * inverse_norm[:, None]) + RIDGE * np.eye(norm.shape[1])
+    lower = np.linalg.cholesky(unit)
+    if norm.shape[1] < MANY_PARAMETERS:
+        return np.asarray(np.linalg.inv(lower) * inverse_norm[:, None])
+    for own in lower:
+        own[:] = scipy.linalg.lapack.dtrtri(own.T)[0].T
+    return np.asarray(lower * inverse_norm[:, None])

@@ -51,6 +51,21 @@ class Window:
         return own if self.matrix is None else np.ascontiguousarray((self.matrix @ own.T).T)
 
 
+class JointWeights:
+    """The `Window.weights` of several windows at once. Most of their panels are shared, and are weighed only once."""
+
+    def __init__(self, windows: list[Window]) -> None:
+        every = scipy.sparse.hstack([window.matrix for window in windows]).T.tocsr()
+        mixed = every @ np.random.default_rng(0).random(every.shape[1])
+        _, first, place = np.unique(mixed, return_index=True, return_inverse=True)
+        self._distinct = every[first]
+        self._places = np.split(place, np.cumsum([window.likelihood.size for window in windows])[:-1])
+
+    def __call__(self, whole: Array) -> list[Array]:
+        distinct = self._distinct @ whole.T
+        return [distinct[places].T for places in self._places]
+
+
 def _window(likelihood: Likelihood, index: int) -> Window:
     terms, shared = list(likelihood.terms), np.zeros(likelihood.size)
     matrices = [scipy.sparse.identity(term.size, format="csr") for term in terms]

@@ -4,13 +4,14 @@
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from roosig.basics.arrays import Array, as_run
 from roosig.likelihood.likelihood import Likelihood
-from roosig.likelihood.windows import Window
+from roosig.likelihood.windows import JointWeights, Window
 
 # The rows of a projection: the whitened SCORES, of which the last is the SIGNAL_SCORE, and then the LOG_RATIO.
 SCORES, SIGNAL_SCORE, LOG_RATIO = slice(None, -1), -2, -1
@@ -115,7 +116,8 @@ class ByTerm:
         return found
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Part:
     """The ``projection`` at the ``points`` that lie in one window, of data less the ``centre``."""
 
     points: Array
@@ -124,7 +126,7 @@ class Part(NamedTuple):
     projection: Dense | ByTerm
 
     def change(self, weights: Array) -> Array:
-        return np.asarray((self.window.weights(weights) - self.centre).astype(np.float32))
+        return np.asarray((weights - self.centre).astype(np.float32))
 
 
 class Matrix:
@@ -135,6 +137,7 @@ class Matrix:
 
     def __init__(self, parts: list[Part], nodes: int) -> None:
         self._parts, self._nodes = parts, nodes
+        self._joint = JointWeights([part.window for part in parts]) if len(parts) > 1 else None
         self.size = sum(len(part.points) * elements(part.window.likelihood) for part in parts)
         self._part_of, self._place = np.empty((2, sum(len(part.points) for part in parts)), int)
         for index, part in enumerate(parts):
@@ -152,12 +155,15 @@ class Matrix:
         return np.concatenate(pieces, axis).take(np.argsort(np.concatenate(list(rows.values()))), axis)
 
     def at_every(self, weights: Array, which: Array | slice) -> Array:
-        # Each window's sparse product would otherwise transpose the data again.
-        data = weights if len(self._parts) == 1 else np.asfortranarray(weights)
-        return self._joined(which, 2, lambda part, _, own: part.projection.at_every(part.change(data), own))
+        each = self._joint(weights) if self._joint else [self._parts[0].window.weights(weights)]
+        data = dict(zip(self._parts, each, strict=True))
+        return self._joined(which, 2, lambda part, _, own: part.projection.at_every(part.change(data[part]), own))
 
     def at_own(self, weights: Array, which: Array) -> Array:
-        return self._joined(which, 0, lambda part, rows, own: part.projection.at_own(part.change(weights[rows]), own))
+        def piece(part: Part, rows: Array | slice, own: Array | slice) -> Array:
+            return part.projection.at_own(part.change(part.window.weights(weights[rows])), own)
+
+        return self._joined(which, 0, piece)
 
     def slopes(self, scores: slice, which: Array | slice = slice(None)) -> Array:
         def piece(part: Part, _: object, own: Array | slice) -> Array:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roosig.basics.arrays import Array, Rows, chunks
-from roosig.likelihood.derivatives import Derivatives
+from roosig.likelihood.derivatives import Derivatives, finite
 from roosig.likelihood.likelihood import Likelihood
 from roosig.search.asimov import Asimov
 
@@ -129,9 +129,9 @@ def _turning(asimov: Asimov, signal: Array) -> Array:
     weight = np.where(variance.max(axis=0) > 0, variance.max(axis=0) ** -0.5, 0)
     excess, changes = (expected[0] - expected[1]) * weight, (slopes[0] - slopes[1]) * weight
     # What scales the signal and the background alike, as a bin's MC statistics do, leaves their ratio as it is.
-    relative = changes - excess * np.nan_to_num(slopes[1] / variance[1])
+    relative = changes - excess * finite(slopes[1] / variance[1])
     length = np.linalg.norm(excess)
-    turns = [np.nan_to_num((own - np.outer(own @ excess, excess) / length**2) / length) for own in (changes, relative)]
+    turns = [finite((own - np.outer(own @ excess, excess) / length**2) / length) for own in (changes, relative)]
     sizes = np.linalg.norm(turns, axis=2, keepdims=True)
     return np.asarray(np.where(sizes[1] < COMMON_SCALE * sizes[0], turns[1], turns[0]))
 
