@@ -27,6 +27,8 @@ QUARTERS = 4
 # The rest change only the time. A panel of n events has √n strips, within these limits, which balances the cost of the
 # counts against that of the fits which a coarser quick statistic calls for. If the null bends, it has these multiples.
 FEWEST_STRIPS, MOST_STRIPS, MULTIPLES = 8, 256, (1, 2, 4)
+# A few panels are wide beside the signal. So many strips in all add about 0.02 to the scatter of the quick Z.
+FEWEST_IN_ALL = 256
 # Drawing and weighing an event takes as long as so many counts.
 STRIPS_FOR_EACH_EVENT = 4
 
@@ -62,7 +64,8 @@ class StripTerm(Term):
         events, count = source.draws or total, len(edges) - 1
         if not events > 0:
             return None
-        fewest = QUARTERS * round(np.clip(math.sqrt(events / count), FEWEST_STRIPS, MOST_STRIPS) / QUARTERS)
+        wanted = max(math.sqrt(events / count), FEWEST_IN_ALL / count)
+        fewest = QUARTERS * round(np.clip(wanted, FEWEST_STRIPS, MOST_STRIPS) / QUARTERS)
         for parts in fewest * np.array(MULTIPLES):
             if parts * count > STRIPS_FOR_EACH_EVENT * events:
                 break
