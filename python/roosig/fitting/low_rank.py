@@ -49,19 +49,20 @@ class LowRank:
     @classmethod
     def at(cls, derivatives: Derivatives, weights: Array, points: Array, rates: Rates, scale: Array) -> "LowRank":
         """Expand the NLL of ``weights[dataset, node]`` about ``points[dataset, column]``, which have these rates."""
-        gradient, diagonal = sum_constraints(derivatives, weights, points, rates)
-        factor = np.zeros((*gradient.shape, sum(own.term.size for own in derivatives.terms)))
-        bend, first, kinks = np.zeros_like(gradient), 0, []
+        gradient, diagonal = sum_constraints(derivatives, weights, points)
+        # The parameters are the last axis in memory, along which NumPy is fastest.
+        factor = np.zeros((len(points), sum(own.term.size for own in derivatives.terms), gradient.shape[1]))
+        bend, first, kinks, is_filled = np.zeros_like(gradient), 0, [], []
         for own in derivatives.slopes(points, rates, scale, weights):
             places, observed, size = as_run(own.steps.places), weights[:, own.steps.rows], own.steps.term.size
             gradient[:, places] += own.total - (own.log_rates @ observed[..., None])[..., 0]
             bend[:, places] += own.bend
-            factor[:, places, first : first + size] = own.log_rates * np.sqrt(observed)[:, None]
+            factor[:, first : first + size, places] = own.log_rates.transpose(0, 2, 1) * np.sqrt(observed)[..., None]
+            is_filled.append(observed.any(axis=0))
             first += size
             kinks += [own.kinks] if own.kinks else []
         # A bin that is empty in every dataset adds no curvature.
-        if not (is_filled := factor.any(axis=(0, 1))).all():
-            factor = factor[..., is_filled]
+        factor = factor[:, as_run(np.flatnonzero(np.concatenate(is_filled)))].transpose(0, 2, 1)
         diagonal = with_bend(diagonal, bend) + RIDGE / scale[:, derivatives.moving] ** 2
         return cls(gradient, diagonal, factor, Kinks.nearest(kinks) if kinks else None)
 
@@ -71,7 +72,7 @@ class LowRank:
     ) -> tuple["LowRank", Array]:
         """The Fisher information in this form, and the slopes of the log rates at some nodes of the channels."""
         likelihood, scale = derivatives.likelihood, derivatives.likelihood.parameters.scale
-        gradient, diagonal = sum_constraints(derivatives, weights, points, rates)
+        gradient, diagonal = sum_constraints(derivatives, weights, points)
         every = np.concatenate([np.arange(likelihood.size)[own.rows] for own in derivatives.terms])
         slopes, first = np.zeros((*gradient.shape, len(every))), 0
         for own in derivatives.slopes(points, rates, scale):
@@ -83,24 +84,27 @@ class LowRank:
 
     def solved(self, sides: Array, held: Array) -> Array:
         """H⁻¹ times ``sides[dataset, parameter, side]``, with the held parameters fixed."""
-        inverse, across = (~held / self.diagonal)[..., None], self.factor.transpose(0, 2, 1)
-        scaled = inverse * self.factor
-        inner = np.linalg.solve(across @ scaled + np.eye(across.shape[1]), scaled.transpose(0, 2, 1) @ sides)
-        return np.asarray(inverse * sides - scaled @ inner)
+        inverse, sides = (~held / self.diagonal)[:, None], sides.transpose(0, 2, 1)
+        scaled = inverse * self.factor.transpose(0, 2, 1)
+        gram = scaled @ self.factor
+        np.einsum("ikk->ik", gram)[:] += 1
+        inner = np.linalg.solve(gram, scaled @ sides.transpose(0, 2, 1))
+        return np.asarray((inverse * sides - inner.transpose(0, 2, 1) @ scaled).transpose(0, 2, 1))
 
     def __getitem__(self, rows: Array | slice) -> "LowRank":
         return LowRank(self.gradient[rows], self.diagonal[rows], self.factor[rows], self.kinks and self.kinks[rows])
 
     @property
     def is_finite(self) -> Array:
-        return np.asarray(np.isfinite((self.gradient + self.diagonal).sum(axis=1) + self.factor.sum(axis=(1, 2))))
+        """Any slope that is not finite is also in the gradient."""
+        return np.asarray(np.isfinite((self.gradient + self.diagonal).sum(axis=1)))
 
     def _newton(self, step: Array | None, held: Array) -> tuple[Array, Array]:
         """The way to the minimum from the end of a ``step``, with the held parameters fixed, and the fall on it."""
         gradient, across, kinks = self.gradient[..., None], self.factor.transpose(0, 2, 1), self.kinks
         if step is not None:
             gradient = gradient + (self.diagonal * step)[..., None] + self.factor @ (across @ step[..., None])
-        sides = np.concatenate([gradient, kinks.slopes.transpose(0, 2, 1)], axis=2) if kinks else gradient
+        sides = np.concatenate([gradient.swapaxes(1, 2), kinks.slopes], axis=1).swapaxes(1, 2) if kinks else gradient
         solved = self.solved(sides, held)
         if not kinks:
             return -solved[..., 0], (gradient * solved).sum(axis=(1, 2)) / 2

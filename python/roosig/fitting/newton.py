@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from roosig.basics.arrays import Array, Rows, chunks
+from roosig.fitting import effort
 from roosig.fitting.low_rank import LowRank, suits_low_rank
 from roosig.fitting.quadratic import Quadratic, learn_curvature
 from roosig.likelihood.barlow_beeston import BinProfile
@@ -192,9 +193,11 @@ class _Descent:
         """``steps`` are `_DenseSteps` or `_LowRankSteps`."""
         moving = self.moving
         rows = np.flatnonzero(np.isfinite(self.nll) & ~self.converged)
+        effort.spend(effort.START * len(self.points))
         for iteration in range(most):
             if not len(rows):
                 break
+            effort.spend(len(rows))
             model = steps.expand(
                 self.derivatives, self.weights[rows], self.points[rows], self.rates[rows], self.scale[rows]
             )

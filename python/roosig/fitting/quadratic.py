@@ -72,20 +72,18 @@ class Quadratic(Rows):
         return np.c_[step, rest], promised - (self.gradient[:, wide:] * self.drift).sum(axis=1) / 2
 
 
-def sum_constraints(derivatives: Derivatives, weights: Array, points: Array, rates: Rates) -> tuple[Array, Array]:
+def sum_constraints(derivatives: Derivatives, weights: Array, points: Array) -> tuple[Array, Array]:
     """The gradient and the Hessian's diagonal from the simple constraints, as ``[dataset, parameter]``."""
     gradient, diagonal = np.zeros((2, len(points), len(derivatives.moving)))
     for own in derivatives.constraints:
-        term, observed, (log_rates, total) = own.term, weights[:, own.rows], own.term.slopes(points)
-        curvature = term.curvature(observed, rates.nodes[:, own.rows])
-        gradient[:, own.places] += own.by_parameter(total) - own.by_parameter(log_rates * observed)
-        diagonal[:, own.places] += own.by_parameter(term.fluctuating(log_rates) ** 2 * curvature)
+        for total, each in zip((gradient, diagonal), own.term.expansion(points, weights[:, own.rows]), strict=True):
+            total[:, as_run(own.places)] += own.by_parameter(each)
     return gradient, diagonal
 
 
 def gradient_of(derivatives: Derivatives, weights: Array, points: Array, rates: Rates, scale: Array) -> Array:
     """The gradient alone, as ``[dataset, parameter]``, where no parameter is narrow."""
-    gradient = sum_constraints(derivatives, weights, points, rates)[0]
+    gradient = sum_constraints(derivatives, weights, points)[0]
     for own in derivatives.slopes(points, rates, scale):
         gradient[:, own.steps.places] += own.total - np.einsum("ipk,ik->ip", own.log_rates, weights[:, own.steps.rows])
     return gradient
@@ -100,7 +98,7 @@ def _sum_terms(
     derivatives: Derivatives, weights: Array, points: Array, rates: Rates, scale: Array
 ) -> tuple[Array, ...]:
     """The gradient, the Hessian's diagonal, and its columns for the parameters that are not separable."""
-    gradient, constrained = sum_constraints(derivatives, weights, points, rates)
+    gradient, constrained = sum_constraints(derivatives, weights, points)
     diagonal, bend = np.zeros((2, *gradient.shape))
     cross = np.zeros((*gradient.shape, derivatives.wide))
     for own in derivatives.slopes(points, rates, scale, weights):

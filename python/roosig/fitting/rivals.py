@@ -7,6 +7,7 @@ the log rates. Profiling them lowers the NLL by ΔᵀSᵀCSΔ / 2, with their co
 import numpy as np
 
 from roosig.basics.arrays import Array, chunks
+from roosig.fitting import effort
 from roosig.fitting.folds import Fold, Folds, dips
 from roosig.fitting.low_rank import LowRank, suits_low_rank
 from roosig.likelihood.derivatives import Derivatives
@@ -80,6 +81,7 @@ def rival_starts(
     own = [fold for column, fold in folds.items() if column in moving]
     if not own or not len(points):
         return np.zeros(0, int), points[:0]
+    effort.spend(effort.LOOK_ALONG_FOLDS * len(points))
     parameters, derivatives, found = likelihood.parameters, Derivatives(likelihood, moving), []
     places = np.array([np.flatnonzero(moving == fold.column)[0] for fold in own])
     is_simple = likelihood.mask([term.spec.channel is None and bool(term.family) for term in likelihood.terms])

@@ -37,6 +37,10 @@ class Constraints(Merged):
     def slopes(self, points: Array) -> tuple[Array, Array]:
         """Return ∂ ln r / ∂θ as ``[point, node]`` and ∂T / ∂θ as ``[point, term]``, each by its own parameter."""
 
+    @abstractmethod
+    def expansion(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        """Return the slope and the curvature of each term's NLL, for ``weights[point, node]``."""
+
 
 class LinearCount(CountTerm):
     def __init__(self, evaluator: TermEvaluator, line: SimpleConstraint) -> None:
@@ -60,6 +64,10 @@ class Counts(Constraints):
     def slopes(self, points: Array) -> tuple[Array, Array]:
         means = self.rates(points)[0]
         return self.slope / means, np.broadcast_to(self.slope, means.shape)
+
+    def expansion(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        log_slope = self.slopes(points)[0]
+        return self.slope - weights * log_slope, weights * log_slope**2
 
     def sampled(self, rates: Array, total: Array) -> Array:
         return np.asarray(rates.sum(axis=1))
@@ -109,19 +117,26 @@ class Gaussians(Constraints):
             log_share[:, cut], slope[:, cut] = np.log(share), (density[0] - density[1]) / (share * sigma[:, cut])
         return log_share, slope
 
-    def _at_nodes(self, values: Array) -> Array:
-        return values.reshape(*values.shape[:-2], self.size)
+    def _at_nodes(self, above: Array, below: Array) -> Array:
+        values = np.empty((*above.shape[:-1], self.size))
+        values[..., ::2], values[..., 1::2] = above, below
+        return values
 
     def rates(self, points: Array, nodes: Array | None = None) -> tuple[Array, Array]:
         pull, _, total, _ = self.pulls(points)
-        return np.fmax(np.exp(self._at_nodes((SIDES - pull[..., None]) ** 2) / -2), self.floor), total
+        return np.fmax(np.exp(self._at_nodes(1 - pull, 1 + pull) ** 2 / -2), self.floor), total
 
     def slopes(self, points: Array) -> tuple[Array, Array]:
         pull, slope, _, total_slope = self.pulls(points)
-        return self._at_nodes((SIDES - pull[..., None]) * slope[..., None]), total_slope
+        return self._at_nodes((1 - pull) * slope, (-1 - pull) * slope), total_slope
+
+    def expansion(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        (pull, slope, _, total_slope), above, below = self.pulls(points), weights[:, ::2], weights[:, 1::2]
+        return total_slope + slope * (pull * (above + below) - (above - below)), np.broadcast_to(slope**2, pull.shape)
 
     def fluctuating(self, slopes: Array) -> Array:
-        return self._at_nodes((slopes[..., ::2] - slopes[..., 1::2])[..., None] * (SIDES / 2))
+        half = (slopes[..., ::2] - slopes[..., 1::2]) / 2
+        return self._at_nodes(half, -half)
 
     def expected(self, rates: Array) -> Array:
         return np.asarray((1 + self.fluctuating(np.log(rates))) / 2)
@@ -141,7 +156,8 @@ class Gaussians(Constraints):
         return np.where(drawable, self.share_in_range(means, self.sigma)[0].sum(axis=1), np.nan)
 
     def weigh(self, values: Array, counts: Array) -> Array:
-        return self._at_nodes((1 + ((values - self._observed) / self._widths)[..., None] * SIDES) / 2)
+        drawn = (values - self._observed) / self._widths
+        return self._at_nodes(1 + drawn, 1 - drawn) / 2
 
     def draw(self, throw: Throw) -> tuple[Array, Array]:
         means, (low, high) = np.repeat(self._means(throw.rates), throw.toys, axis=0), self._ranges

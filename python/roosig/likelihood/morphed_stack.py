@@ -126,12 +126,15 @@ class MorphedStack:
         varies = len(self._variants) > 1 or self._parameters.held.shape[1] > 1
         return np.flatnonzero(~self._parameters.is_signal_point(points)) if varies else np.zeros(0, int)
 
+    def variant_of(self, points: Array) -> Array:
+        varies = len(self._variants) > 1
+        return self._variant_at[self._parameters.nearest_points(points)] if varies else np.zeros(len(points), int)
+
     def _groups(self, points: Array) -> Iterator[tuple[_Slopes, Array | slice]]:
         if len(self._variants) == 1:
             yield self._variants[0], slice(None)
             return
-        variant = self._variant_at[self._parameters.nearest_points(points)]
-        for place in np.unique(variant):
+        for place in np.unique(variant := self.variant_of(points)):
             yield self._variants[place], np.flatnonzero(variant == place)
 
     def rates(self, points: Array) -> Array:
@@ -140,6 +143,10 @@ class MorphedStack:
         for variant, rows in self._groups(points):
             rates[rows] = variant.channel.rates(points[rows])
         return rates.T
+
+    def at_every_point(self, points: Array) -> Array:
+        """See `Stack.at_every_point`."""
+        return np.stack([own.channel.rates(points).T for own in self._variants], axis=1)[:, self._variant_at]
 
     def unclipped(self, points: Array) -> tuple[Array, Array]:
         """Return the rates ``[point, bin]`` before they are clipped, and their slopes ``[point, bin, slot]``."""
@@ -153,14 +160,13 @@ class MorphedStack:
         """See `Stack.slopes`."""
         size, count = len(points), len(self.columns)
         slopes, by_slot = np.empty((size, count, self.bins)), np.empty((size, *self.slots.shape[1:]))
-        bend, shape, cost = np.empty((size, count)), *np.zeros((2, size, MOST_KINKS))
-        nearest = Kinks(shape, cost, np.full((size, MOST_KINKS), np.inf), np.zeros((size, MOST_KINKS, count)))
+        bend, nearest = np.empty((size, count)), Kinks.none(size, count)
         for variant, rows in self._groups(points):
             slopes[rows], by_slot[rows], bend[rows], own = variant.at(
                 points[rows], None if pull is None else pull.T[rows]
             )
             if own:
-                nearest[rows] = Kinks.nearest([own, nearest[rows]])
+                nearest[rows] = Kinks.nearest([own])
         if kinks is not None and np.isfinite(nearest.distance).any():
             kinks.append(nearest)
         return slopes.transpose(1, 2, 0), by_slot.transpose(1, 2, 0), bend.T

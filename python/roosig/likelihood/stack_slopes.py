@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roosig.basics.arrays import Array
+from roosig.basics.arrays import Array, as_run
 from roosig.likelihood.stacks import Kinks
 from roosig.likelihood.tabulated import TemplateTerms
 
@@ -25,7 +25,7 @@ class StackSteps:
         # The last entry is for the slots that are -1.
         own = np.full(len(place) + 1, -1)
         own[self.columns] = np.arange(len(self.columns))
-        self._interpolated = np.flatnonzero(own[stack.columns] >= 0)
+        self._interpolated, self._bins = as_run(np.flatnonzero(own[stack.columns] >= 0)), as_run(term.bins)
         self._interpolated_to = own[stack.columns[self._interpolated]]
         slots = own[stack.slots.reshape(-1, stack.slots.shape[2])[term.bins]]
         self._nodes, self._slots = np.nonzero((slots >= 0) & (slots < len(self.places)))
@@ -42,22 +42,29 @@ class StackSteps:
     ) -> tuple[Array, Array, Array, Array, Kinks | None]:
         """Return the arrays of `Slopes`, from the term's ``rates[point, node]`` and perhaps the data's weights."""
         term, stack, wide = self.term, self.term.stack, len(self.places)
-        slopes, narrow = np.zeros((len(points), wide, term.size)), np.empty((len(points), len(self.narrow_places)))
-        bend, kinks = np.zeros((len(points), wide)), []
-        for rows in term.pieces(len(points)):
-            pull, found = None, list[Kinks]()
+        # NumPy is fastest along the last axis, and there are more parameters than bins.
+        slopes, narrow = np.empty((len(points), term.size, wide)), np.empty((len(points), len(self.narrow_places)))
+        bend, kinks = np.zeros((len(points), wide)), None
+        for rows in term.pieces(points):
+            here, own_rates, pull, found = points[rows], rates[rows].T, None, list[Kinks]()
             if weights is not None:
-                pull = np.zeros((stack.slots[..., 0].size, rows.stop - rows.start))
-                pull[term.bins] = (term.volume - weights[rows] / rates[rows]).T
-            interpolated, plain, own_bend = stack.slopes(points[rows], pull, found)
-            kinks += [self._by_place(Kinks.nearest(found))] if found else []
-            slopes[rows, self._interpolated_to] = interpolated[self._interpolated][:, term.bins].transpose(2, 0, 1)
-            slopes[rows, self._slots_to, self._nodes] += plain[term.bins[self._nodes], self._slots].T
-            narrow[rows] = plain[term.bins[self.narrow_nodes], self._narrow_slots].T * self._has_slot
-            bend[rows, self._interpolated_to] = own_bend[self._interpolated].T
-        total = np.c_[slopes @ term.volume, narrow * term.volume[self.narrow_nodes]]
-        slopes /= rates[:, None]
-        return slopes, narrow / rates[:, self.narrow_nodes], total, bend, Kinks.joined(kinks) if kinks else None
+                pull = np.zeros((stack.slots[..., 0].size, len(here)))
+                pull[term.bins] = term.volume[:, None] - weights[rows].T / own_rates
+            interpolated, plain, own_bend = stack.slopes(here, pull, found)
+            if found:
+                kinks = kinks or Kinks.none(len(points), self._wide)
+                kinks[rows] = self._by_place(Kinks.nearest(found))
+            every = np.zeros((wide, term.size, len(here)), interpolated.dtype)
+            every[self._interpolated_to] = interpolated[self._interpolated][:, self._bins]
+            every[self._slots_to, self._nodes] += plain[term.bins[self._nodes], self._slots]
+            slopes[rows], narrow[rows] = every.T, plain[term.bins[self.narrow_nodes], self._narrow_slots].T
+            own = np.zeros((wide, len(here)))
+            own[self._interpolated_to] = own_bend[self._interpolated]
+            bend[rows] = own.T
+        narrow *= self._has_slot
+        total = np.concatenate([term.volume @ slopes, narrow * term.volume[self.narrow_nodes]], axis=1)
+        slopes *= 1 / rates[..., None]
+        return slopes.transpose(0, 2, 1), narrow / rates[:, self.narrow_nodes], total, bend, kinks
 
     def _by_place(self, kinks: Kinks) -> Kinks:
         """The kinks with a slope by each wide parameter of the fit."""

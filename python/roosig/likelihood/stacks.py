@@ -4,8 +4,10 @@ Channels with equally many bins are stacked. Here the last axis of every array c
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
-from itertools import zip_longest
+from functools import cached_property, reduce
+from itertools import pairwise, zip_longest
 
 import numpy as np
 
@@ -13,8 +15,8 @@ from roosig.basics.arrays import Array, Rows
 from roosig.model.parameters import Parameters
 from roosig.model.templates import DEGREE, SampleTable, Templates, even_part, joining_polynomial
 
-# A parameter at zero is taken as this, so that a rate over the parameter is still the slope.
-NEARLY_ZERO = 1e-150
+# A parameter at zero is taken as this, in each precision, so that a rate over the parameter is still the slope.
+NEARLY_ZERO = {np.dtype(np.float64): 1e-150, np.dtype(np.float32): 1e-18}
 # A step allows for so many kinks, the nearest. That only changes how many steps a fit takes.
 MOST_KINKS = 6
 
@@ -32,18 +34,29 @@ class Kinks(Rows):
     slopes: Array
 
     @classmethod
+    def none(cls, points: int, parameters: int) -> "Kinks":
+        shape, cost = np.zeros((2, points, MOST_KINKS))
+        return cls(shape, cost, np.full(shape.shape, np.inf), np.zeros((*shape.shape, parameters)))
+
+    @classmethod
     def nearest(cls, pieces: Sequence["Kinks"]) -> "Kinks":
+        if len(pieces) == 1 and pieces[0].shape.shape[1] == MOST_KINKS:
+            return pieces[0]
+        if sum(one.shape.shape[1] for one in pieces) < MOST_KINKS:
+            pieces = [*pieces, cls.none(*pieces[0].slopes.shape[::2])]
         every = [np.concatenate(arrays, axis=1) for arrays in zip(*(vars(one).values() for one in pieces), strict=True)]
         chosen = np.arange(len(every[0]))[:, None], np.argsort(every[2], axis=1)[:, :MOST_KINKS]
         return cls(*(values[chosen] for values in every))
 
 
-def _times(table: Array, vectors: Array, variant: Array) -> Array:
+def _times(table: Array, vectors: Array, runs: Sequence[tuple[int, slice]]) -> Array:
     """Return ``[group, row, point]``, from ``table[variant, group, row, k]`` and ``vectors[group, k, point]``."""
     if len(table) == 1:
         return np.asarray(table[0] @ vectors)
-    product = table[variant] @ np.ascontiguousarray(vectors.transpose(2, 0, 1))[..., None]
-    return np.ascontiguousarray(product[..., 0].transpose(1, 2, 0))
+    product = np.empty((*table.shape[1:3], vectors.shape[2]), vectors.dtype)
+    for variant, points in runs:
+        np.matmul(table[variant], vectors[..., points], out=product[..., points])
+    return product
 
 
 def _norm_tables(logs: Array) -> tuple[Array, Array]:
@@ -93,23 +106,27 @@ class _Samples:
         self.norms, self.norm_derivatives = _norm_tables(ends)
         self.logs = ends.transpose(0, 2, 3, 1).reshape(variants, 1, channels * count, 2 * len(normed))
         self.powers = powers.reshape(variants, channels * bins, count, slots)
-        # The rows of a table that varies are copied for each point.
-        copied = (variants > 1) * (self.shifts[0].size + self.norm_derivatives[0].size)
-        self.elements = channels * count * (len(normed) + bins) + copied
+        self.elements = channels * count * (len(normed) + bins)
+
+    @cached_property
+    def in_single_precision(self) -> "_Samples":
+        other = copy(self)
+        vars(other).update({name: own.astype(np.float32) for name, own in vars(self).items() if hasattr(own, "astype")})
+        return other
 
     def at(self, bases: "_Bases") -> "_Factors":
-        variant, cells = bases.variant, (*self.shape, len(bases.variant))
+        runs, cells = bases.runs, (*self.shape, len(bases.variant))
         scale, nominal, floor = (
-            own if own.shape[-1] == 1 else own[..., variant] for own in (self.scale, self.nominal, self.floor)
+            own if own.shape[-1] == 1 else own[..., bases.variant] for own in (self.scale, self.nominal, self.floor)
         )
-        shape = nominal + _times(self.shifts, bases.shifts, variant).reshape(cells)
-        polynomials = _times(self.norms, bases.powers, variant)
-        norm = polynomials.prod(axis=0).clip(0) * np.exp(_times(self.logs, bases.beyond, variant)[0])
-        others = np.exp(_times(self.powers, np.log(np.abs(bases.plain)), variant)).reshape(cells)
-        if (bases.plain < 0).any():
-            others *= 1 - 2 * (_times(self.powers, 1.0 * (bases.plain < 0), variant).reshape(cells) % 2)
+        shape = nominal + _times(self.shifts, bases.shifts, runs).reshape(cells)
+        polynomials = _times(self.norms, bases.powers, runs)
+        norm = np.maximum(polynomials.prod(axis=0), 0) * np.exp(_times(self.logs, bases.beyond, runs)[0])
+        others = np.exp(_times(self.powers, bases.log_plain, runs)).reshape(cells)
+        if (is_negative := bases.plain < 0).any():
+            others *= 1 - 2 * (_times(self.powers, is_negative.astype(others.dtype), runs).reshape(cells) % 2)
         others *= scale * norm.reshape(cells[0], 1, *cells[2:])
-        return _Factors(np.maximum(shape, floor) * others, others * (shape >= floor), polynomials, shape, others)
+        return _Factors(np.maximum(shape, floor) * others, floor, polynomials, shape, others)
 
     def kinks(self, factors: "_Factors", pull: Array, even_slope: Array, variant: Array) -> Kinks:
         """The nearest at which the NLL is convex, with their slopes by the shifted parameters."""
@@ -125,35 +142,39 @@ class _Samples:
 
 @dataclass(frozen=True, eq=False)
 class _Factors:
-    """Each sample's ``rates[channel, bin, sample, point]``, their slopes by its shape, and its norms within ±1.
+    """Each sample's ``rates[channel, bin, sample, point]``, and its norms within ±1.
 
-    ``shape`` is not yet clipped, and ``others`` is the product of all other factors.
+    ``shape`` is not yet clipped at the ``floor``, and ``others`` is the product of all other factors.
     """
 
     rates: Array
-    by_shape: Array
+    floor: Array
     polynomials: Array
     shape: Array
     others: Array
 
 
 class _Bases:
-    """The functions of the parameters that the tables multiply."""
+    """The functions of the parameters that the tables multiply, and the ``runs`` of points that share a variant."""
 
-    def __init__(self, stack: "Stack", points: Array) -> None:
-        self.variant, values = stack.variant_of(points), np.concatenate([points.T, np.ones((1, len(points)))])
-        self.shifted, self.normed = values[stack.columns[stack.shifted]], values[stack.columns[stack.normed]]
+    def __init__(self, stack: "Stack", points: Array, precision: type = np.float64) -> None:
+        self.variant = variant = stack.variant_of(points)
+        ends = [0, *(np.flatnonzero(variant[1:] != variant[:-1]) + 1).tolist(), len(points)]
+        self.runs = [(int(variant[first]), slice(first, last)) for first, last in pairwise(ends)]
+        values: Array = np.ones((points.shape[1] + 1, len(points)), precision)
+        values[:-1] = points.T
+        self.shifted, normed = values[stack.columns[stack.shifted]], values[stack.columns[stack.normed]]
         self.shifts = np.concatenate([self.shifted, even_part(stack.forms[0], self.shifted)])[None]
-        inside = (np.abs(self.normed) < 1) & (stack.forms[1] == "polynomial")
+        inside = (np.abs(normed) < 1) & (stack.forms[1] == "polynomial")
         # Within ±1 these are the powers of θ. Beyond, they are zero, and one of two further rows is 1.
-        self.powers, beyond = np.empty((len(self.normed), DEGREE + 3, len(points))), self.normed * ~inside
-        self.powers[:, 0], self.powers[:, -2] = inside, ~inside & (self.normed >= 0)
-        self.powers[:, -1] = ~inside & (self.normed < 0)
+        powers, beyond = np.empty((DEGREE + 3, *normed.shape), precision), normed * ~inside
+        powers[0], powers[-2], powers[-1] = inside, ~inside & (normed >= 0), beyond < 0
         for power in range(DEGREE):
-            np.multiply(self.powers[:, power], self.normed, out=self.powers[:, power + 1])
-        self.beyond = np.concatenate([beyond, -beyond]).clip(0)[None]
-        plain = values[stack.slots.reshape(-1, stack.slots.shape[2])]
-        self.plain = np.where(plain == 0, NEARLY_ZERO, plain)
+            np.multiply(powers[power], normed, out=powers[power + 1])
+        self.powers, self.beyond = powers.transpose(1, 0, 2), np.maximum(np.concatenate([beyond, -beyond]), 0)[None]
+        self.plain = values[stack.slots.reshape(-1, stack.slots.shape[2])]
+        self.plain[self.plain == 0] = NEARLY_ZERO[values.dtype]
+        self.log_plain = np.log(np.abs(self.plain))
 
 
 class Stack:
@@ -189,7 +210,8 @@ class Stack:
         if any(varying):
             rows = range(len(parameters.points))
             self._parts.append(_Samples(self, [[[one[row] for one in own] for own in varying] for row in rows]))
-        self._lookup = parameters if any(varying) else None
+        self._lookup, self._size = parameters if any(varying) else None, len(parameters.points)
+        self._varying = varying
         self.elements = sum(part.elements for part in self._parts) + self.slots[..., 0].size * len(self.columns)
 
     def variant_of(self, points: Array) -> Array:
@@ -204,38 +226,60 @@ class Stack:
         bases = _Bases(self, points)
         return np.asarray(sum(part.at(bases).rates.sum(axis=2) for part in self._parts)).reshape(-1, len(points))
 
+    @cached_property
+    def _every_variant(self) -> _Samples:
+        """The samples that vary, with their variants as further samples."""
+        count, empty = max(map(len, self._varying)), [SampleTable(*np.zeros((2, self.bins)))] * self._size
+        filled = [own + [empty] * (count - len(own)) for own in self._varying]
+        return _Samples(self, [[[table for sample in own for table in sample] for own in filled]])
+
+    def at_every_point(self, points: Array) -> Array:
+        """Return ``[bin, signal point, point]``: the rates with each point moved to every signal point."""
+        bases, rates = _Bases(self, points), np.zeros((self.slots[..., 0].size, self._size, len(points)))
+        for part in self._parts:
+            if len(part.shifts) == 1:
+                rates += part.at(bases).rates.sum(axis=2).reshape(len(rates), 1, -1)
+            else:
+                rates += self._every_variant.at(bases).rates.reshape(len(rates), -1, *rates.shape[1:]).sum(axis=1)
+        return rates
+
     def slopes(self, points: Array, pull: Array | None, kinks: list[Kinks] | None = None) -> tuple[Array, Array, Array]:
         """Return ∂r/∂θ as ``[column, bin, point]`` and ``[bin, slot, point]``, and Σ pull ∂²r/∂θ² by column.
 
         Args:
             points: ``[point, column]``.
-            pull: ∂NLL/∂r, as ``[bin, point]``; None if the last is not wanted.
+            pull: ∂NLL/∂r, as ``[bin, point]``; None if the last is not wanted. A fit, which gives it, gets single
+                precision. That moves its minimum by a millionth of a standard deviation.
             kinks: Receives the nearest ones, with their slopes by the ``shifted`` columns.
         """
-        bases, size, (channels, bins, slots) = _Bases(self, points), len(points), self.slots.shape
-        variant, count = bases.variant, len(bases.shifted)
-        slopes, bend = np.zeros((len(self.columns), channels * bins, size)), np.zeros((len(self.columns), size))
-        plain = np.zeros((channels * bins, slots, size))
+        precision = np.float64 if pull is None else np.float32
+        bases, size, (channels, bins, _) = _Bases(self, points, precision), len(points), self.slots.shape
+        runs, count, pull = bases.runs, len(bases.shifted), None if pull is None else pull.astype(precision)
+        by_norms, by_shifts, plain, norm_bend = list[Array](), list[Array](), list[Array](), list[Array]()
         even_slope = even_part(self.forms[0], bases.shifted, 1)
-        for part in self._parts:
+        for part in self._parts if pull is None else (part.in_single_precision for part in self._parts):
             factors, samples = part.at(bases), part.shape[2]
-            rates, by_shape = (own.reshape(-1, samples, size) for own in (factors.rates, factors.by_shape))
-            plain += _times(part.powers.swapaxes(2, 3), rates, variant)
-            shifts = _times(part.shifts_by_bin, by_shape, variant).transpose(1, 0, 2)
-            slopes[self.shifted] += shifts[:count] + even_slope[:, None] * shifts[count:]
-            relative = _times(part.norm_derivatives, bases.powers, variant).reshape(-1, 2, channels, samples, size)
-            relative *= np.reciprocal(factors.polynomials, out=factors.polynomials).reshape(-1, 1, *relative.shape[2:])
-            slopes[self.normed] += np.einsum("pcst,cbst->pcbt", relative[:, 0], factors.rates).reshape(
-                -1, *slopes.shape[1:]
-            )
+            by_shape = (factors.others * (factors.shape >= factors.floor)).reshape(-1, samples, size)
+            plain.append(_times(part.powers.swapaxes(2, 3), factors.rates.reshape(by_shape.shape), runs))
+            by_shifts.append(_times(part.shifts_by_bin, by_shape, runs))
+            relative = _times(part.norm_derivatives, bases.powers, runs).reshape(-1, 2, channels, samples, size)
+            relative /= factors.polynomials.reshape(-1, 1, *relative.shape[2:])
+            by_norms.append(np.einsum("pcst,cbst->pcbt", relative[:, 0], factors.rates))
             if pull is not None and kinks is not None and part.reach.any():
-                kinks.append(part.kinks(factors, pull, even_slope, variant))
+                kinks.append(part.kinks(factors, pull, even_slope, bases.variant))
             if pull is not None:
-                even = np.einsum("pkt,kt->pt", shifts[count:], pull)
-                bend[self.shifted] += even_part(self.forms[0], bases.shifted, 2) * even
                 pulled = np.einsum("cbst,cbt->cst", factors.rates, pull.reshape(channels, bins, size))
-                bend[self.normed] += np.einsum("pcst,cst->pt", relative[:, 1], pulled)
-        return slopes, plain / bases.plain, bend
+                norm_bend.append(np.einsum("pcst,cst->pt", relative[:, 1], pulled))
+        slopes: Array = np.zeros((len(self.columns), channels * bins, size), precision)
+        shifts = reduce(np.add, by_shifts)
+        slopes[self.normed] = reduce(np.add, by_norms).reshape(-1, *slopes.shape[1:])
+        slopes[self.shifted] += (shifts[:, :count] + even_slope * shifts[:, count:]).transpose(1, 0, 2)
+        bend = np.zeros((len(self.columns), size))
+        if pull is not None:
+            bend[self.normed] = reduce(np.add, norm_bend)
+            even = np.einsum("kpt,kt->pt", shifts[:, count:], pull)
+            bend[self.shifted] += even_part(self.forms[0], bases.shifted, 2) * even
+        return slopes, reduce(np.add, plain) / bases.plain, bend
 
 
 def _slots(tables: Sequence[Sequence[SampleTable]], bins: int) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from roosig.basics.arrays import Array, chunks
+from roosig.basics.arrays import Array, as_run, chunks
 from roosig.likelihood.bins import BinTerm
 from roosig.likelihood.morphed_stack import MorphedStack
 from roosig.likelihood.stacks import Stack
@@ -18,7 +18,7 @@ from roosig.model.templates import Templates
 
 # These change only the time. A stack has the slope of each of its bins by each of its parameters, so it takes no more
 # channels once it has so many bins. Its work arrays have about so many elements.
-STACK_BINS, CHUNK = 64, 4e5
+STACK_BINS, CHUNK = 64, 8e5
 
 
 class TemplateTerm(BinTerm):
@@ -46,12 +46,14 @@ class TemplateTerms(Merged):
         super().__init__(terms)
         self.stack, self.bins = terms[0].stack, np.concatenate([term.bins for term in terms])
 
-    def pieces(self, count: int) -> list[slice]:
-        return list(chunks(count, self.stack.elements, CHUNK))
+    def pieces(self, points: Array) -> list[Array | slice]:
+        """The rows to evaluate together. Those of one signal point come in a run, since they share its tables."""
+        order = np.argsort(self.stack.variant_of(points), kind="stable")
+        return [as_run(order[rows]) for rows in chunks(len(points), self.stack.elements, CHUNK)]
 
     def rates(self, points: Array, nodes: Array | None = None) -> tuple[Array, Array]:
         rates = np.empty((len(points), self.size))
-        for rows in self.pieces(len(points)):
+        for rows in self.pieces(points):
             rates[rows] = self.stack.rates(points[rows])[self.bins].T
         by_channel = (len(points), len(self.terms), self.stack.bins)
         totals = (rates * self.volume).reshape(by_channel).sum(axis=2)

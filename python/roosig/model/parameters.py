@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from roosig.basics.arrays import Array, chunks, distinct_rows
+from roosig.basics.arrays import Array, chunks
 from roosig.model.points import SignalPoints
 from roosig.model.statistic import ProfileRatio
 
@@ -24,6 +24,11 @@ class Poi:
 
     is_binding: bool = False
     other_null: tuple[str, float] | None = None
+
+
+def _keys(values: Array) -> Array:
+    """A number for each row, which other rows seldom share."""
+    return np.asarray((values * np.sqrt(np.pi + np.arange(values.shape[1]))).sum(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,18 +114,25 @@ class Parameters:
         points[:, self._scanned] = self.held[indices][:, self._scanned - self.member]
         return points
 
+    @cached_property
+    def _lookup(self) -> tuple[Array, Array, Array]:
+        """The scanned values of each signal point, the points in the order of their keys, and those keys."""
+        held = self.held[:, self._scanned - self.member]
+        order = np.argsort(keys := _keys(held), kind="stable")
+        return held, order, keys[order]
+
     def nearest_points(self, points: Array) -> Array:
         """The index of the signal point that is nearest to each row."""
-        held, (first, place) = self.held[:, self._scanned - self.member], distinct_rows(points[:, self._scanned])
-        values, nearest = points[first][:, None, self._scanned], np.empty(len(first), int)
-        for rows in chunks(len(first), held.size):
-            nearest[rows] = np.abs(held - values[rows]).sum(axis=2).argmin(axis=1)
-        return np.asarray(nearest[place])
+        (held, order, keys), values = self._lookup, points[:, self._scanned]
+        nearest = order[np.searchsorted(keys, _keys(values)).clip(max=len(keys) - 1)]
+        between = np.flatnonzero(np.any(held[nearest] != values, axis=1))
+        for rows in chunks(len(between), held.size):
+            nearest[between[rows]] = np.abs(held - values[between[rows], None]).sum(axis=2).argmin(axis=1)
+        return np.asarray(nearest)
 
     def is_signal_point(self, points: Array) -> Array:
         """Whether each row lies on a signal point, and not between them."""
-        nearest = self.held[self.nearest_points(points)][:, self._scanned - self.member]
-        return np.asarray(np.all(points[:, self._scanned] == nearest, axis=1))
+        return np.asarray(np.all(points[:, self._scanned] == self._lookup[0][self.nearest_points(points)], axis=1))
 
     def at_null(self, points: Array) -> Array:
         """The points with their signal switched off."""

@@ -27,19 +27,15 @@ def even_part(form: str, theta: Array, order: int = 0) -> Array:
     >>> even_part("polynomial", np.array([-2.0, 0.0, 1.0])).tolist()
     [2.0, 0.0, 1.0]
     """
-    rounding = ROUNDINGS[form]
-    slope = sum(2 * power * value for power, value in enumerate(rounding)) if rounding else 1
-    outside = (slope * (np.abs(theta) - 1) + 1, slope * np.sign(theta), 0 * theta)[order]
-    if not rounding:
-        return np.asarray(outside)
-    (_, a, b, c), square = rounding, theta * theta
+    if not (rounding := ROUNDINGS[form]):
+        return np.asarray(np.abs(theta) if order == 0 else np.sign(theta) * (order == 1))
+    (_, a, b, c), inner = rounding, np.clip(theta, -1, 1)
+    square = inner * inner
     if order == 2:
-        inside = 2 * a + square * (12 * b + 30 * c * square)
-    elif order == 1:
-        inside = theta * (2 * a + square * (4 * b + 6 * c * square))
-    else:
-        inside = square * (a + square * (b + c * square))
-    return np.where(square < 1, inside, outside)
+        return np.asarray((2 * a + square * (12 * b + 30 * c * square)) * (square < 1))
+    if order == 1:
+        return np.asarray(inner * (2 * a + square * (4 * b + 6 * c * square)))
+    return np.asarray(square * (a + square * (b + c * square)) + (2 * a + 4 * b + 6 * c) * np.abs(theta - inner))
 
 
 def joining_polynomial(log_up: Array, log_down: Array) -> Array:

@@ -74,27 +74,28 @@ class RatioProposal:
     pilot: Pilot
 
     @classmethod
-    def of(cls, observed: ScanFit, q: float, seed: int) -> "RatioProposal":
+    def of(cls, observed: ScanFit, q: float, seed: int, largest_only: bool = True) -> "RatioProposal":
         """Aim components at the tail, and run the pilot.
 
         Args:
             observed: The fits of the observed data.
             q: Where the tail starts.
             seed: That of the run.
+            largest_only: Whether the toys need only their largest q, and not that at each signal point.
         """
         q = max(q, 0.0)
-        proposal = cls._aimed(observed, q, seed, math.sqrt(q))
+        proposal = cls._aimed(observed, q, seed, math.sqrt(q), largest_only)
         if (likelihood := proposal.asimov.likelihood).inexact_terms:
             # Coarse nodes misjudge a signal's significance.
             wanted, reached = proposal.quick.levels[-1], float(np.quantile(proposal.pilot.z, TOP_QUANTILE))
             if abs(reached - wanted) > LARGEST_MISS:
                 z = wanted**2 / np.clip(reached, wanted / LARGEST_CORRECTION, wanted * LARGEST_CORRECTION)
-                return cls._aimed(observed.with_likelihood(likelihood), q, seed, z)
+                return cls._aimed(observed.with_likelihood(likelihood), q, seed, z, largest_only)
         return proposal
 
     @classmethod
-    def _aimed(cls, observed: ScanFit, q: float, seed: int, z: float) -> "RatioProposal":
-        asimov, search = observed.anchored(levels_up_to(z))
+    def _aimed(cls, observed: ScanFit, q: float, seed: int, z: float, largest_only: bool) -> "RatioProposal":
+        asimov, search = observed.anchored(levels_up_to(z), largest_only)
         quick, level, shifts = search.quick, search.quick.levels[-1], observed.survey.shifts
         top = with_bounded_tails(asimov, components_at(asimov, quick, -1), level)
         top = with_shifted_tails(asimov, shifts.large, top, level)
@@ -155,9 +156,9 @@ class RatioProposal:
 
     def _round(self, mixture: Mixture, index: int) -> Round:
         steps = self._thinning.rough_steps
-        count = ROUGH_ROUND_TOYS if steps else max(len(self.pilot.batch), ROUND_TOYS)
+        count = max(len(self.pilot.batch), ROUND_TOYS) if steps is None else ROUGH_ROUND_TOYS
         batch = mixture.draw(count, stream(self.seed, Stream.LEARNING, index))[0]
-        if not steps:
+        if steps is None:
             return Round(mixture, batch, self._fitted(batch, np.arange(count)))
         fits = rough_fits(self.pilot.search, batch, self.quick.rank(batch.weights), steps)
         # The heaviest toys teach most, and are the likeliest to owe their place in the tail to a rough fit.

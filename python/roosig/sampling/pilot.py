@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from roosig.basics.arrays import Array
+from roosig.fitting.effort import with_effort
 from roosig.fitting.nominal import Nominal
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood
@@ -20,6 +21,7 @@ from roosig.search.exact import RatioFits, Search
 from roosig.search.minima_check import agrees_with_minuit, fit_cost, with_needed_restarts
 from roosig.search.quick import OVERSHADOWED, Ranking
 from roosig.search.rough import has_rough_fits
+from roosig.search.screened import ScreenedSearch
 
 # These change only the time. One function in RooFit's graph takes as long as so many nodes of a density, and further
 # starts add so many fits to a toy.
@@ -37,6 +39,9 @@ TRIAL_MARGINS, TRIAL_HEADROOM = (0.6, 2.0, 100.0), 1.5
 MARGIN_HEADROOM, MOST_SLACK, LEAST_MARGIN = 2, 0.1, 0.01
 # The slack is so many standard deviations of the quick Z about the exact one.
 SLACK_SIGMAS = 2
+# Of a screened search's toys, about one in a hundred has a far minimum that no ranking foresees. Racing every branch
+# for those would take several times as long, and raise p by under 1%. So its margin serves this quantile of the toys.
+SCREENED_QUANTILE = 0.98
 
 # The pilot does about this work, in the units of `toy_cost`, with toys within these limits. Its toys never count,
 # but a smaller pilot is likelier to overlook a rare second minimum.
@@ -51,9 +56,11 @@ LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
 # share, all toys are fitted.
 MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
 # The numbers of steps that a rough fit may take. Published likelihoods need from three to eight for Z to about 0.1.
-ROUGH_STEPS = (3, 5, 8)
-# An exact fit takes about so many steps, and the second number more for each fold or restart.
-EXACT_STEPS, FURTHER_STEPS = 6, 1
+# With none, it is the NLL where the quick statistic's step ends.
+ROUGH_STEPS = (0, 1, 2, 3, 4, 6, 8)
+# Drawing and ranking a toy of such a model takes as long as so many steps. A step of an exact fit takes this many times
+# as long as one of a rough fit, since few toys share it.
+STEPS_OF_A_TOY, SMALL_BATCHES = 0.3, 2.0
 # Drawing and weighing a toy takes so many evaluations for each node. So many products in a matrix take as long as one.
 DRAWING_EVALUATIONS, PRODUCTS_FOR_EACH_EVALUATION = 4, 200
 # The overheads of a toy keep it from costing less than this share of its fit.
@@ -102,36 +109,49 @@ def _extra_work(search: Search) -> float:
 
 @dataclass(frozen=True, eq=False)
 class PilotFits:
-    """Every fit that was ``found``, the ``best`` of each toy, and a search whose margin would have found those."""
+    """Every fit that was ``found``, the ``best`` of each toy, and a search whose margin would have found those.
+
+    That search takes about so many Newton ``steps`` for a toy.
+    """
 
     search: Search
     found: RatioFits
     best: RatioFits
+    steps: float
 
     @classmethod
     def of(cls, search: Search, batch: Batch, ranking: Ranking, order: Array) -> "PilotFits":
         """Fit the toys in ``order``: the first at every branch, and the others with a margin that is wide enough."""
         in_full = int(np.clip(FULL_FITS / len(search.quick), FEWEST_IN_FULL, MOST_IN_FULL))
+        final, is_screened = search.final_ranking(batch, ranking), isinstance(search, ScreenedSearch)
+
+        def fitted(rows: Array, margin: float) -> RatioFits:
+            found = replace(search, margin=margin).run(batch, rows, ranking[rows])
+            return replace(found, dataset=rows[found.dataset])
+
+        rest = order[in_full:]
+        exhaustive = fitted(order[:in_full], np.inf)
         for margin in TRIAL_MARGINS:
-            pieces = []
-            for rows, own_margin in ((order[:in_full], np.inf), (order[in_full:], margin)):
-                found = replace(search, margin=own_margin).run(batch, rows, ranking[rows])
-                pieces.append(replace(found, dataset=rows[found.dataset]))
-            found = RatioFits.joined(pieces)
+            found, steps = with_effort(partial(fitted, rest, margin))
+            found = exhaustive + found
             best, z = found.winners(found.dataset), np.zeros(len(batch))
             z[best.dataset] = np.sqrt(best.q)
-            scatter = float(np.std((z - search.quick.quick_z(batch, ranking, False))[best.dataset]))
+            # A screened search ranks by what a branch can reach at most, so its top says nothing.
+            scatter = 0.0 if is_screened else float(np.std((z - np.maximum(final.z.max(axis=1), 0))[best.dataset]))
             slack = SLACK_SIGMAS * scatter
             # A slip in the ranking of a weak toy moves its q little.
             importance = np.minimum(z / search.quick.levels[-1], 1)
-            needed = (importance * _margin_needed(found, ranking, z, slack)).max(initial=0)
+            slips = importance * _margin_needed(found, final, z, slack)
+            needed = max(float(np.quantile(slips, SCREENED_QUANTILE if is_screened else 1)), 0)
             # A larger scatter comes from the null fit, which all branches share.
             search = replace(
                 search, margin=MARGIN_HEADROOM * needed + min(slack, MOST_SLACK) + LEAST_MARGIN, slack=slack
             )
             if TRIAL_HEADROOM * needed < margin:
                 break
-        return cls(search, found, best)
+        near = final.z[rest] - np.minimum(z + slack, final.z.max(axis=1))[rest, None]
+        share = int(np.sum(near >= -search.margin)) / max(int(np.sum(near >= -margin)), 1)
+        return cls(search, found, best, steps / len(rest) * (share or 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +165,7 @@ class Pilot:
     ranking: Ranking
     best: RatioFits
     cost: float
+    steps: float
 
     @classmethod
     def of(cls, search: Search, explorer: Mixture, nominal: Nominal, rng: np.random.Generator) -> "Pilot":
@@ -172,7 +193,7 @@ class Pilot:
         sample = replace(sample, dataset=np.argsort(order)[sample.dataset])
         if not agrees_with_minuit(fits.search, batch, checked, sample):
             fits = PilotFits.of(replace(search, fitter=fitter.with_minuit()), batch, ranking, order[:FEWEST_TOYS])
-        return cls(fits.search, explorer, batch, explorer.log_weights(batch), ranking, fits.best, cost)
+        return cls(fits.search, explorer, batch, explorer.log_weights(batch), ranking, fits.best, cost, fits.steps)
 
     @property
     def z(self) -> Array:
@@ -189,14 +210,25 @@ class Pilot:
         thinning, cost, scatter = self._tuned(plain, quick_cost)
         if _slips(plain.z, scatter) > MANY_SLIPS and likelihood.inexact_terms:
             thinning = self._tuned(replace(plain, from_events=True), quick_cost)[0]
-        elif _slips(plain.z, scatter) > MANY_SLIPS and has_rough_fits(self.search):
-            exact_steps = EXACT_STEPS + FURTHER_STEPS * (len(fitter.folds) + len(fitter.restarts))
-            for steps in ROUGH_STEPS:
-                rough, own, _ = self._tuned(replace(plain, rough_steps=steps), quick_cost + steps / exact_steps)
-                thinning, cost = (rough, own) if own < cost else (thinning, cost)
+        elif has_rough_fits(self.search):
+            thinning = self._roughly(plain, thinning, cost)
         work = max(self.cost, EVENT_NODE_COST * sum(term.size for _, term in likelihood.event_terms))
         first = int(min(FIRST_WORK / work, MOST_FIRST)) if fitter.is_on_nodes else 0
-        return replace(thinning, first=first if first >= FIRST_BLOCK and not thinning.rough_steps else 0)
+        return replace(thinning, first=first if first >= FIRST_BLOCK and thinning.rough_steps is None else 0)
+
+    def _roughly(self, plain: Thinning, best: Thinning, lowest: float) -> Thinning:
+        """A thinning by rough fits, if one costs less than the ``lowest``, which is that of the ``best`` so far."""
+        last = np.inf
+        for count in ROUGH_STEPS:
+            rough = replace(plain, rough_steps=count)
+            z_quick, steps = with_effort(partial(rough.quick_z, self.search, self.batch, self.ranking))
+            own = (steps / len(self.batch) + STEPS_OF_A_TOY) / (SMALL_BATCHES * self.steps)
+            rough, cost, scatter = self._tuned(rough, own, z_quick)
+            best, lowest = (rough, cost) if cost < lowest else (best, lowest)
+            if own > lowest / 2 or (cost > last and _slips(plain.z, scatter) < MANY_SLIPS):
+                break
+            last = cost
+        return best
 
     @cached_property
     def _in_strips(self) -> Likelihood:
@@ -217,14 +249,17 @@ class Pilot:
         work = EVENT_COST * events / len(self.batch) + DRAWING_EVALUATIONS * likelihood.size + products
         return max(work / self.cost, CHEAPEST_TOY)
 
-    def _tuned(self, thinning: Thinning, quick_cost: float) -> tuple[Thinning, float, float]:
+    def _tuned(
+        self, thinning: Thinning, quick_cost: float, z_quick: Array | None = None
+    ) -> tuple[Thinning, float, float]:
         """Model the exact Z as ``stretch * quick Z + error``. Return a thinning for that, its cost, and the scatter."""
-        z_quick = thinning.quick_z(self.search, self.batch, self._sketched_ranking)[self.best.dataset]
+        z_quick = thinning.quick_z(self.search, self.batch, self._sketched_ranking) if z_quick is None else z_quick
+        z_quick = z_quick[self.best.dataset]
         # The half of the toys that lie nearest to the threshold.
         near = np.argsort(np.abs(self.z - thinning.z))[: max(len(self.z) // 2, 1)]
         ratios = (self.z[near] + TINY_Z) / (z_quick[near] + TINY_Z)
         stretch = float(np.clip(np.median(ratios), LEAST_STRETCH, MOST_STRETCH))
         errors = (self.z - stretch * z_quick)[near]
-        if _slips(thinning.z, _rms(errors)) > TOO_MANY_SLIPS and not thinning.rough_steps:
+        if _slips(thinning.z, _rms(errors)) > TOO_MANY_SLIPS and thinning.rough_steps is None:
             return Thinning(), 1 + quick_cost, _rms(errors)
         return *replace(thinning, stretch=stretch).tuned(stretch * z_quick, errors, quick_cost), _rms(errors)

@@ -96,7 +96,7 @@ def shared_sampler(observed: ScanFit) -> SharedSampler | None:
     has_one_null = len(observed.survey.search.quick.nulls.points) == 1
     if len(points) < 2 or not has_one_null or len(parameters.shapes) or parameters.statistic.is_uncapped:
         return None
-    proposal = RatioProposal.of(observed, HIGHEST_Z**2, 0)
+    proposal = RatioProposal.of(observed, HIGHEST_Z**2, 0, largest_only=False)
     null = proposal.sampler(Components.at(proposal.asimov.likelihood, observed.ensemble[None]))
     tried = points[:: -(-len(points) // PILOT_POINTS)]
     sampler = SharedSampler(null.search, null.mixture, 0, points=tried, z=z[tried])

@@ -46,12 +46,12 @@ class Thinning:
     first: int = 0
     above: float = np.inf
     from_events: bool = False
-    rough_steps: int = 0
+    rough_steps: int | None = None
     heavy: float = np.inf
 
     def quick_z(self, search: Search, batch: Batch, ranking: Ranking) -> Array:
         """The quick significance of each toy, before the stretch."""
-        if self.rough_steps:
+        if self.rough_steps is not None:
             return np.asarray(np.sqrt(rough_fits(search, batch, ranking, self.rough_steps).q))
         return search.quick.quick_z(batch, ranking, self.from_events)
 
@@ -84,7 +84,7 @@ class Thinning:
         slipping = np.diff(edges) * (1 - np.searchsorted(sizes, distances) / len(sizes))
         # [band, floor, distance or toy]
         bands = np.maximum(BANDS * sizes.mean(), LEAST_BAND)[:, None, None]
-        floors = np.maximum(FLOORS, ROUGH_FLOOR if self.rough_steps else 0)[:, None]
+        floors = np.maximum(FLOORS, 0 if self.rough_steps is None else ROUGH_FLOOR)[:, None]
         variance = 1 + 2 * z * (1 / _chance(distances, bands, floors) - 1) @ slipping
         # Few toys of a pilot lie within a narrow band, so each is smeared over its neighbourhood.
         smeared = (z_quick - self.z + np.linspace(-1, 1, DISTANCES)[:, None] / z).ravel()

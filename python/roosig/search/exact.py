@@ -17,6 +17,11 @@ NODE_TOLERANCE = 0.02
 MOST_EXHAUSTIVE = 1000
 # A smaller q is rounding, and counts as zero.
 LEAST_Q = 1e-8
+# The share of the margin within which rough fits try branches. Exact fits correct any miss.
+ROUGH_MARGIN_SHARE = 0.25
+
+# The points that fits start from, others to take where those are worse, and the parameters' scales.
+Starts = tuple[Array, Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +62,14 @@ class Search:
     def has_further_starts(self) -> bool:
         return bool(self.fitter.folds or self.fitter.restarts or len(self.quick.shifts))
 
+    def roughly(self, fitter: Fitter) -> "Search":
+        """A search by a rough fitter, which tries fewer branches."""
+        return replace(self, fitter=fitter, margin=ROUGH_MARGIN_SHARE * self.margin)
+
+    def final_ranking(self, batch: Batch, ranking: Ranking) -> Ranking:
+        """That to which the margin applies, given the quick one of every dataset of a batch."""
+        return ranking
+
     def run(self, batch: Batch, datasets: Array, ranking: Ranking, verify_all: bool = False) -> RatioFits:
         """Fit the branches that can be the largest. The result counts datasets as ``datasets`` does.
 
@@ -85,7 +98,7 @@ class Search:
         again = exact._fit_candidates(batch, datasets[misled], ranking[misled])
         return found[~misled[found.dataset]] + replace(again, dataset=np.flatnonzero(misled)[again.dataset])
 
-    def _fit(self, batch: Batch, datasets: Array, starts: tuple[Array, Array, Array], moving: Array) -> Fits:
+    def _fit(self, batch: Batch, datasets: Array, starts: Starts, moving: Array) -> Fits:
         """Start from the quick step, unless that is worse than the anchor it came from."""
         parameters, (stepped, anchored, scale) = self.fitter.likelihood.parameters, starts
         for points in (stepped, anchored):
@@ -119,7 +132,8 @@ class Search:
                 fits = self._fit_nulls(batch, own, new_null)
                 null_row[new_place, new_null] = len(nulls.nll) + np.arange(len(own))
                 nulls = nulls + fits
-            pieces.append(self._fit_branches(batch, datasets, place, branch, ranking, nulls[null_row[place, null]]))
+            starts = quick.signal_starts(batch.weights, datasets[place], branch, ranking.level[place, branch])
+            pieces.append(self._fit_branches(batch, datasets, place, branch, starts, nulls[null_row[place, null]]))
             done[place, branch] = True
             np.maximum.at(best_z, place, np.sqrt(pieces[-1].q))
             threshold = np.minimum(best_z + self.slack, np.maximum(top, 0)) - self.margin
@@ -127,12 +141,11 @@ class Search:
         return RatioFits.joined(pieces)
 
     def _fit_branches(
-        self, batch: Batch, datasets: Array, place: Array, branch: Array, ranking: Ranking, nulls: Fits
+        self, batch: Batch, datasets: Array, place: Array, branch: Array, starts: Starts, nulls: Fits
     ) -> RatioFits:
         """The free fit of ``datasets[place[i]]`` on ``branch[i]``, and its q against ``nulls[i]``."""
-        parameters, own = self.fitter.likelihood.parameters, datasets[place]
-        stepped, anchored, scale = self.quick.signal_starts(batch.weights, own, branch, ranking.level[place, branch])
-        fits = self._fit(batch, own, (stepped, anchored, scale), parameters.free)
+        parameters, own, (*_, scale) = self.fitter.likelihood.parameters, datasets[place], starts
+        fits = self._fit(batch, own, starts, parameters.free)
         if len(rows := np.flatnonzero(~(fits.nll < nulls.nll + TIE / 2))):
             # The null is a point of the free fit, so a worse result is a false minimum.
             again = fits.points[rows]

@@ -11,9 +11,6 @@ from roosig.likelihood.batch import Batch
 from roosig.search.exact import RatioFits, Search
 from roosig.search.quick import Ranking
 
-# The share of the exact search's margin within which branches are tried. Exact fits correct any miss.
-MARGIN_SHARE = 0.25
-
 
 @dataclass(frozen=True, eq=False)
 class _RoughFitter(Fitter):
@@ -40,7 +37,5 @@ def has_rough_fits(search: Search) -> bool:
 def rough_fits(search: Search, batch: Batch, ranking: Ranking, steps: int) -> RatioFits:
     """The best rough fit of each dataset of a batch, whose quick significances are in ``ranking``."""
     fitter = _RoughFitter(search.fitter.likelihood, steps=steps)
-    found = replace(search, fitter=fitter, margin=MARGIN_SHARE * search.margin).run(
-        batch, np.arange(len(batch)), ranking
-    )
+    found = search.roughly(fitter).run(batch, np.arange(len(batch)), ranking)
     return found.winners(found.dataset)

@@ -19,6 +19,7 @@ from roosig.search.ensemble import null_ensemble, spurious_columns
 from roosig.search.exact import RatioFits, Search
 from roosig.search.minima_check import agrees_with_minuit, with_needed_restarts
 from roosig.search.null_fit import null_start
+from roosig.search.screened import ScreenedSearch, suits_screening
 from roosig.search.survey import Survey, anchor, survey, with_fold_starts
 from roosig.search.uncapped import both_sides, signed
 
@@ -79,11 +80,16 @@ class ScanFit:
         search = replace(self.survey.search, fitter=self.fitter.of(likelihood))
         return replace(self, survey=replace(self.survey, search=search))
 
-    def anchored(self, levels: Array) -> tuple[Asimov, Search]:
-        """A search about the ensemble, for toys up to the last of these significances. It may have finer nodes."""
-        starts = with_fold_starts(self.survey.shifts, self.fitter, self.ensemble)
+    def anchored(self, levels: Array, largest_only: bool = False) -> tuple[Asimov, Search]:
+        """A search about the ensemble, for toys up to the last of these significances. It may have finer nodes.
+
+        With ``largest_only``, it need not be able to give q at each signal point.
+        """
+        screens = largest_only and suits_screening(self.survey)
+        starts = self.survey.shifts[:0] if screens else with_fold_starts(self.survey.shifts, self.fitter, self.ensemble)
         asimov, quick = anchor(self.likelihood.centred(self.ensemble), self.ensemble, levels, starts)
-        return asimov, Search(self.fitter.of(asimov.likelihood), quick)
+        search = Search(self.fitter.of(asimov.likelihood), quick)
+        return asimov, ScreenedSearch.of(asimov, search) if screens else search
 
     def at_point(self, index: int) -> "ScanFit":
         """The local test at one signal point, with its own ensemble."""
