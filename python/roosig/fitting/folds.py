@@ -6,7 +6,7 @@ other parameters profiled to first order, and starts again from any other dip.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -51,24 +51,26 @@ def _expected_along(likelihood: Likelihood, column: int, points: Array, values: 
 class Fold:
     """The ``values`` of a ``column`` at which a fit looks for another minimum, and the ``nodes`` that it changes.
 
-    For a parameter of the background, the expected data about the null, ``table[value, node]``, change as those about
-    any fit do. One of the signal, which differs from fit to fit, has no table.
+    The expected data about the null, ``table[value, node]``, change as those about any fit without a signal do. Unless
+    the parameter ``moves_signal``, which differs from fit to fit, they do so about the others too.
     """
 
     column: int
     values: Array
     nodes: Array
-    table: Array | None
+    table: Array
+    null_strengths: Array
+    moves_signal: bool = False
 
     @classmethod
-    def of(cls, likelihood: Likelihood, column: int, values: Array, null: Array | None) -> "Fold":
+    def of(cls, likelihood: Likelihood, column: int, values: Array, point: Array) -> "Fold":
         nodes = np.flatnonzero(likelihood.mask([column in term.columns for term in likelihood.terms]))
-        table = None if null is None else _expected_along(likelihood, column, null[None], values[None])[0][:, nodes]
-        return cls(column, values, nodes, table)
+        table = _expected_along(likelihood, column, point[None], values[None])[0][:, nodes]
+        return cls(column, values, nodes, table, point[likelihood.parameters.strengths])
 
     def changes(self, likelihood: Likelihood, points: Array, expected: Array) -> Array:
         """Return ``[point, value, own node]``: how the data that are ``expected`` at the points change."""
-        if self.table is None:
+        if self.moves_signal and np.any(points[:, likelihood.parameters.strengths] != self.null_strengths):
             own = likelihood.with_terms([term for term in likelihood.terms if self.column in term.columns])
             moved = _expected_along(own, self.column, points, np.tile(self.values, (len(points), 1)))
             return np.asarray(moved - expected[:, None, self.nodes])
@@ -99,6 +101,15 @@ def _has_rival_minima(gram: Array, overlaps: Array) -> bool:
     sides = np.maximum(np.minimum.accumulate(profiles, 1), np.minimum.accumulate(profiles[:, ::-1], 1)[:, ::-1])
     parted = (profiles > sides + LEAST_BARRIER) & (sides < profiles.min(axis=1, keepdims=True) + RIVAL_Q)
     return bool(np.count_nonzero(parted.any(axis=1)) > 1)
+
+
+def _is_straight(gram: Array) -> bool:
+    """Whether a curve runs one way along a line, or has too few points to fold. ``gram[value, value]`` is c·c."""
+    squares = np.diag(gram)
+    if len(gram) < 3 or squares.max() <= 0:
+        return True
+    along = gram[squares.argmax()] / np.sqrt(squares.max())
+    return bool(np.all(squares - along**2 < STRAIGHT**2) and abs(np.sign(np.diff(along)).sum()) == len(gram) - 1)
 
 
 def _shaped_terms(likelihood: Likelihood) -> list[Term]:
@@ -180,14 +191,14 @@ class _Curves:
         for halvings_left in reversed(range(MOST_HALVINGS)):
             curve, nodes = self._residuals(column, values)
             valid = np.isfinite(curve).all(axis=1)
-            values, (gram, overlaps) = values[valid], self._products(column, curve[valid], nodes)
+            values, curve = values[valid], curve[valid]
+            # A line stays one when the other parameters are profiled, which takes far longer.
+            if _is_straight(curve @ curve.T):
+                return None
+            gram, overlaps = self._products(column, curve, nodes)
+            if _is_straight(gram):
+                return None
             squares = np.diag(gram)
-            far = squares.argmax() if len(values) else 0
-            if len(values) < 3 or squares[far] <= 0:
-                return None
-            along = gram[far] / np.sqrt(squares[far])
-            if np.all(squares - along**2 < STRAIGHT**2) and abs(np.sign(np.diff(along)).sum()) == len(values) - 1:
-                return None
             steps = np.sqrt(np.abs(squares[1:] + squares[:-1] - 2 * np.diag(gram, 1)))
             near = np.sqrt(np.abs(np.minimum(squares[1:], squares[:-1]))) < PLAUSIBLE + steps / 2
             coarse = np.flatnonzero(near & (steps > SPACING))
@@ -231,7 +242,6 @@ def find_folds(likelihood: Likelihood, nominal: Nominal, columns: Array, null: A
         elif (values := at_signal.folded_values(column, low[column], high[column])) is not None:
             # One that only the signal's fit shows may still be of the background, and so have a table.
             with_signal, without = (Fold.of(likelihood, column, values, point) for point in (signal, null))
-            one, other = (np.diff(np.asarray(own.table), axis=0) for own in (with_signal, without))
-            is_shared = np.allclose(one, other)
-            folds[column] = without if is_shared else Fold.of(likelihood, column, values, None)
+            is_shared = np.allclose(*(np.diff(own.table, axis=0) for own in (with_signal, without)))
+            folds[column] = replace(without, moves_signal=not is_shared)
     return folds

@@ -12,8 +12,9 @@ from roosig.fitting.newton import Fits
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Likelihood
 
-# Each step tries these dampings, as shares of the Hessian's diagonal, and takes the best.
-DAMPINGS = np.geomspace(1e-12, 1, 7)
+# A step tries several dampings, as shares of the Hessian's diagonal, and takes the best. The first and the last step try
+# all of these; the others only these multiples of the best before.
+DAMPINGS, NEARBY = np.geomspace(1e-12, 1, 7), np.array([0.1, 0.4, 2])
 # A fit has converged when no damping lowers the NLL by this much. What is left of the valley can move q by a few times
 # that.
 LEAST_FALL = 2e-4
@@ -21,8 +22,11 @@ LEAST_FALL = 2e-4
 CORRECTIONS, MOST_STEPS, CHUNK = 2, 60, 2e6
 
 
-def _best_step(derivatives: Derivatives, weights: Array, points: Array) -> Fits:
-    """The lowest of each fit's damped and bent steps. ``converged`` says whether its slopes were finite."""
+def _best_step(derivatives: Derivatives, weights: Array, points: Array, dampings: Array) -> tuple[Fits, Array]:
+    """The lowest of each fit's damped and bent steps, and which of the ``dampings[fit, choice]`` it had.
+
+    ``converged`` says whether the fit's slopes were finite.
+    """
     likelihood, moving = derivatives.likelihood, derivatives.moving
     lower, upper, rates = (
         likelihood.parameters.lower[moving],
@@ -43,33 +47,43 @@ def _best_step(derivatives: Derivatives, weights: Array, points: Array) -> Fits:
     def solved(sides: Array) -> Array:
         """Return ``[fit, damping, parameter]``."""
         return np.asarray(
-            (sides @ vectors / (values.clip(0)[:, None] + DAMPINGS[:, None])) @ vectors.transpose(0, 2, 1)
+            (sides @ vectors / (values.clip(0)[:, None] + dampings[..., None])) @ vectors.transpose(0, 2, 1)
         )
 
-    step, rows = solved(score[:, None]), np.repeat(np.arange(len(points)), len(DAMPINGS))
+    step, rows = solved(score[:, None]), np.repeat(np.arange(len(points)), dampings.shape[1])
     wanted, best = expected[:, None] + step @ changes, Fits.unfitted(points)
+    lowest = np.full(dampings.shape, np.inf)
     for _ in range(CORRECTIONS + 1):
         step, trial = np.clip(here + step, lower, upper) - here, points[rows]
         trial[:, moving] = (here + step).reshape(len(rows), -1).clip(lower, upper)
         rates, sound = likelihood.rates(trial), np.isfinite(hessian.sum(axis=(1, 2)))[rows]
-        best.improve(rows, Fits(trial, likelihood.nll(weights[rows], trial, rates), sound, ~sound))
+        nll = likelihood.nll(weights[rows], trial, rates)
+        best.improve(rows, Fits(trial, nll, sound, ~sound))
+        lowest = np.fmin(lowest, nll.reshape(lowest.shape))
         missed = np.nan_to_num(wanted - likelihood.expected(rates).reshape(wanted.shape), posinf=0, neginf=0)
         step = step + solved(missed @ slopes.transpose(0, 2, 1))
-    return best
+    return best, dampings[np.arange(len(points)), lowest.argmin(axis=1)]
 
 
 def along_valley(likelihood: Likelihood, weights: Array, start: Array, moving: Array) -> Fits:
     """Minimise the NLL of ``weights[dataset, node]`` from ``start[dataset, column]``, where it must be finite."""
     derivatives, fits = Derivatives(likelihood, moving), Fits.unfitted(start)
     fits.nll[:] = likelihood.nll(weights, start)
+    damping = np.empty(len(start))
+
+    def stepped(rows: Array, dampings: Array) -> Array:
+        """Take a step, and return the rows that have gained by it."""
+        found, damping[rows] = _best_step(derivatives, weights[rows], fits.points[rows], dampings)
+        fall = fits.nll[rows] - found.nll
+        fits.points[rows[fall > 0]], fits.nll[rows[fall > 0]] = found.points[fall > 0], found.nll[fall > 0]
+        # Even the most damped step rises from a kink or a wall, which need not be the minimum.
+        fits.converged[rows] = found.converged & (np.abs(fall) < LEAST_FALL) & (dampings.shape[1] == len(DAMPINGS))
+        return np.asarray(rows[fall >= LEAST_FALL])
+
     for piece in chunks(len(start), (len(moving) + len(DAMPINGS)) * likelihood.size, CHUNK):
-        rows = np.arange(len(start))[piece]
-        for _ in range(MOST_STEPS):
-            found = _best_step(derivatives, weights[rows], fits.points[rows])
-            fall = fits.nll[rows] - found.nll
-            fits.points[rows[fall > 0]], fits.nll[rows[fall > 0]] = found.points[fall > 0], found.nll[fall > 0]
-            # Even the most damped step rises from a kink or a wall, which need not be the minimum.
-            fits.converged[rows] = found.converged & (np.abs(fall) < LEAST_FALL)
-            if not len(rows := rows[fall >= LEAST_FALL]):
-                break
+        rows, steps = np.arange(len(start))[piece], 0
+        while len(rows) and steps < MOST_STEPS:
+            rows = falling = stepped(rows, np.tile(DAMPINGS, (len(rows), 1)))
+            while (steps := steps + 1) < MOST_STEPS and len(falling):
+                falling = stepped(falling, np.outer(damping[falling], NEARBY))
     return fits

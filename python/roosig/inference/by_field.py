@@ -21,7 +21,7 @@ from roosig.results.identity import model_difference
 from roosig.running.progress import Progress
 from roosig.running.settings import Run
 from roosig.running.workers import Job, Workers
-from roosig.sampling.blocks import blocks, toy_cost
+from roosig.sampling.blocks import BlockSizes, toy_cost
 from roosig.sampling.failures import ENOUGH_FITS, mostly_fail
 from roosig.sampling.toy_scans import ToyScans
 from roosig.search.linearised import AsimovRefits, Linearised
@@ -134,7 +134,7 @@ def _by_toys(linear: Linearised, analysis: Analysis, base: Result, run: Run, wor
         job = ToyScans(linear, base.seed or 0)
         size = int(np.clip(BLOCK_COST / toy_cost(linear.fitter.likelihood) / grid.size, *BLOCK_TOYS))
     pieces, done, failed = [], 0, 0
-    with closing(_results(job, list(blocks(size, count)), analysis, run, workers)) as results:
+    with closing(_results(job, list(BlockSizes(size).blocks(count)), analysis, run, workers)) as results:
         for scans in results:
             pieces.append(scans[~np.isnan(scans).any(axis=1)])
             done, failed = done + len(scans), failed + len(scans) - len(pieces[-1])

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from roosig.basics.errors import InputError, listing, not_found
-from roosig.roofit.libraries import load_well_known
+from roosig.roofit.libraries import has_well_known, load_well_known
 from roosig.roofit.session import entries, loops, owned, root
 
 # ROOT adds this to its version in the header of a file with 64-bit offsets.
@@ -86,9 +86,10 @@ def _check_classes(file: Any, label: str) -> None:
         known = root().TClass.GetClass(name)
         return bool(known) and bool(known.InheritsFrom("RooAbsArg"))
 
-    if missing := sorted(filter(is_roofit, unknown)):
-        if load_well_known():
-            return _check_classes(file, label)
+    missing = sorted(filter(is_roofit, unknown))
+    if (missing or has_well_known()) and load_well_known():
+        return _check_classes(file, label)
+    if missing:
         raise InputError(
             f"{label} needs classes that this ROOT lacks: {listing(missing, 30)}. "
             "Name the library that defines them with --load-library, or for Combine's classes set up Combine first."

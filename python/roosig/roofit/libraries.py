@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from roosig.basics.errors import InputError
-from roosig.roofit.session import FOUND_LIBRARIES, root
+from roosig.roofit.session import FOUND_LIBRARIES, root, skip_headers
 
 # Libraries that are tried, on ROOT's library path, when a file needs classes that ROOT lacks.
 WELL_KNOWN = ("libHiggsAnalysisCombinedLimit",)
@@ -32,10 +32,13 @@ def load_well_known() -> bool:
     paths = (root().gSystem.DynamicPathName(name, True) for name in WELL_KNOWN)
     added = [load_library(str(path)) for path in paths if path and str(path) not in FOUND_LIBRARIES]
     FOUND_LIBRARIES.extend(added)
-    if added:
-        # `quiet` puts this back.
-        root().gInterpreter.SetClassAutoparsing(False)
+    skip_headers()
     return bool(added)
+
+
+def has_well_known() -> bool:
+    """Whether ROOT has loaded Combine's library, as it does by itself where that has a rootmap."""
+    return any(name in root().gSystem.GetLibraries() for name in WELL_KNOWN)
 
 
 def libraries_of(nodes: Iterable[Any], named: list[str]) -> list[str] | None:

@@ -12,7 +12,6 @@
 #include <RooWorkspaceHandle.h>
 #include <TBufferFile.h>
 #include <TClass.h>
-#include <TInterpreter.h>
 #include <TKey.h>
 #include <TMemFile.h>
 #include <TProcessID.h>
@@ -30,12 +29,11 @@ struct Quiet {
    TDirectory::TContext directory{nullptr};
    RooFit::MsgLevel level = RooMsgService::instance().globalKillBelow();
    RooAbsReal::ErrorLoggingMode logging = RooAbsReal::evalErrorLoggingMode();
-   int ignored = gErrorIgnoreLevel, parses = gInterpreter->SetClassAutoparsing(true);
+   int ignored = gErrorIgnoreLevel;
    TBufferFile random{TBuffer::kWrite};
 
-   Quiet(bool skips_headers)
+   Quiet()
    {
-      gInterpreter->SetClassAutoparsing(parses && !skips_headers);
       RooMsgService::instance().setGlobalKillBelow(RooFit::FATAL);
       RooAbsReal::setEvalErrorLoggingMode(RooAbsReal::Ignore);
       gErrorIgnoreLevel = kFatal;
@@ -48,7 +46,6 @@ struct Quiet {
       random.SetBufferOffset(0);
       RooRandom::randomGenerator()->Streamer(random);
       gErrorIgnoreLevel = ignored;
-      gInterpreter->SetClassAutoparsing(parses);
       RooAbsReal::setEvalErrorLoggingMode(logging);
       RooMsgService::instance().setGlobalKillBelow(level);
    }

@@ -17,6 +17,8 @@ from roosig.basics.errors import InputError
 LARGEST_LIMIT = 1e29
 # The libraries that roosig has loaded unasked. It needs none of their headers, which take ROOT a second to parse.
 FOUND_LIBRARIES: list[str] = []
+# The guard of each `quiet` that is under way, and the setting that `skip_headers` has replaced, if any.
+_GUARDS, _HEADERS_WERE_PARSED = list[Any](), list[int]()
 
 
 @cache
@@ -46,16 +48,25 @@ def loops() -> Any:
     return root().roosig_loops
 
 
+def skip_headers() -> None:
+    """Once a library has been found, parse no more headers until the outermost `quiet` ends."""
+    if FOUND_LIBRARIES and not _HEADERS_WERE_PARSED:
+        _HEADERS_WERE_PARSED.append(root().gInterpreter.SetClassAutoparsing(False))
+
+
 @contextmanager
 def quiet() -> Iterator[None]:
     """Silence ROOT. Restore its directory, message levels and random generator afterwards."""
-    guard = loops().Quiet(bool(FOUND_LIBRARIES))
+    _GUARDS.append(loops().Quiet())
+    skip_headers()
     try:
         yield
     except root().std.exception as error:
         raise InputError(f"ROOT cannot handle this model: {' '.join(str(error).split('=>')[-1].split())}") from error
     finally:
-        guard.__destruct__()
+        _GUARDS.pop().__destruct__()
+        if _HEADERS_WERE_PARSED and not _GUARDS:
+            root().gInterpreter.SetClassAutoparsing(_HEADERS_WERE_PARSED.pop())
 
 
 def owned(thing: Any) -> Any:

@@ -15,7 +15,7 @@ from roosig.running.checkpoints import Checkpoints
 from roosig.running.progress import Progress
 from roosig.running.settings import MAX_TOYS, Run
 from roosig.running.workers import Job, Workers
-from roosig.sampling.blocks import Block, blocks
+from roosig.sampling.blocks import Block, BlockSizes
 from roosig.sampling.failures import ENOUGH_FITS, check_failures
 from roosig.stats.toys import ToyTable
 
@@ -27,7 +27,7 @@ class ToyJob(Job, Protocol):
     """A job whose task is a `Block`, for which it gives a `ToyTable`. It must follow from the seed and the model."""
 
     @property
-    def largest_block(self) -> int: ...
+    def sizes(self) -> BlockSizes: ...
 
     @property
     def is_portable(self) -> bool:
@@ -87,7 +87,7 @@ class ToyStream:
 
     def __init__(self, thrower: Thrower, table: str, job: ToyJob, cause: str, progress: Progress) -> None:
         self._run, self._workers, self._checkpoints = thrower.run, thrower.workers, thrower.checkpoints
-        self._cause, self._progress, self._largest = cause, progress, job.largest_block
+        self._cause, self._progress, self._sizes = cause, progress, job.sizes
         self._earlier: ToyTable | None = self._checkpoints.earlier(table)
         self._blocks: list[Any] = []
         self._checkpoints.blocks[table] = self._blocks
@@ -103,13 +103,13 @@ class ToyStream:
     def _schedule(self) -> Iterator[Block]:
         """The blocks of this shard that are still to come."""
         index, step = self._run.shard or (0, 1)
-        return islice(blocks(self._largest, self._run.toys or MAX_TOYS), index % step + step * self._done, None, step)
+        return islice(self._sizes.blocks(self._run.toys or MAX_TOYS), index % step + step * self._done, None, step)
 
     def _stored(self, block: Block) -> ToyTable | None:
         """An earlier run's toys of this block. A block that was cut to another length holds other toys."""
         if self._earlier is None:
             return None
-        whole = Block.whole_size(block.start, self._largest)
+        whole = self._sizes.at(block.start)
         low, high = np.searchsorted(self._earlier.index, [block.start, block.start + whole])
         return self._earlier[low:high] if high - low == block.size else None
 

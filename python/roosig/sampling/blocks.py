@@ -53,19 +53,24 @@ class Block:
     part: range | None = None
     fit: bool = True
 
-    @staticmethod
-    def whole_size(start: int, largest: int) -> int:
-        """Small blocks come first, so that a short run stops in time; then large ones, which are faster."""
-        return min(max(start // BLOCK_GROWTH, FIRST_BLOCK), largest)
 
+@dataclass(frozen=True)
+class BlockSizes:
+    """Small blocks come first, so that a short run stops in time; then large ones, which are faster."""
 
-def blocks(largest: int, total: int) -> Iterator[Block]:
-    """Cut a run of ``total`` toys into blocks of at most ``largest``."""
-    start = 0
-    while start < total:
-        size = Block.whole_size(start, largest)
-        yield Block(start, min(size, total - start))
-        start += size
+    largest: int
+    first: int = FIRST_BLOCK
+
+    def at(self, start: int) -> int:
+        """The size of the block that begins with this toy, unless the run ends within it."""
+        return min(max(start // BLOCK_GROWTH, self.first), self.largest)
+
+    def blocks(self, total: int) -> Iterator[Block]:
+        """Cut a run of ``total`` toys into blocks."""
+        start = 0
+        while start < total:
+            yield Block(start, min(self.at(start), total - start))
+            start += self.at(start)
 
 
 def stream(seed: int, *key: int) -> np.random.Generator:

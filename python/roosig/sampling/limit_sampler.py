@@ -9,7 +9,7 @@ import scipy
 from roosig.basics.arrays import Array, log_sum_exp
 from roosig.basics.errors import Crash, RunFailure
 from roosig.likelihood.batch import Batch
-from roosig.sampling.blocks import Block, Stream, stream, toy_cost
+from roosig.sampling.blocks import Block, BlockSizes, Stream, stream, toy_cost
 from roosig.sampling.components import Components
 from roosig.sampling.crashes import narrowed
 from roosig.sampling.mixture import Mixture
@@ -43,9 +43,9 @@ class LimitSampler:
     fit_chance: float = 1.0
 
     @property
-    def largest_block(self) -> int:
+    def sizes(self) -> BlockSizes:
         cost = toy_cost(self.profiles.profiler.likelihood) * len(self.mixtures)
-        return int(np.clip(BLOCK_WORK / cost, FEWEST_TOYS, MOST_TOYS))
+        return BlockSizes(int(np.clip(BLOCK_WORK / cost, FEWEST_TOYS, MOST_TOYS)))
 
     @property
     def is_portable(self) -> bool:

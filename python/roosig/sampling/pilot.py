@@ -58,9 +58,9 @@ MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
 # The numbers of steps that a rough fit may take. Published likelihoods need from three to eight for Z to about 0.1.
 # With none, it is the NLL where the quick statistic's step ends.
 ROUGH_STEPS = (0, 1, 2, 3, 4, 6, 8)
-# Drawing and ranking a toy of such a model takes as long as so many steps. A step of an exact fit takes this many times
-# as long as one of a rough fit, since few toys share it.
-STEPS_OF_A_TOY, SMALL_BATCHES = 0.3, 2.0
+# Drawing and ranking a toy of such a model takes as long as so many steps. With further starts, a step of an exact fit
+# takes this many times as long as one of a rough fit, since few toys share it.
+STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 3.0
 # Drawing and weighing a toy takes so many evaluations for each node. So many products in a matrix take as long as one.
 DRAWING_EVALUATIONS, PRODUCTS_FOR_EACH_EVALUATION = 4, 200
 # The overheads of a toy keep it from costing less than this share of its fit.
@@ -222,7 +222,7 @@ class Pilot:
         for count in ROUGH_STEPS:
             rough = replace(plain, rough_steps=count)
             z_quick, steps = with_effort(partial(rough.quick_z, self.search, self.batch, self.ranking))
-            own = (steps / len(self.batch) + STEPS_OF_A_TOY) / (SMALL_BATCHES * self.steps)
+            own = self._cost_of_steps(steps / len(self.batch))
             rough, cost, scatter = self._tuned(rough, own, z_quick)
             best, lowest = (rough, cost) if cost < lowest else (best, lowest)
             if own > lowest / 2 or (cost > last and _slips(plain.z, scatter) < MANY_SLIPS):
@@ -241,8 +241,14 @@ class Pilot:
             return self.ranking
         return self.search.quick.rank(sketched_weights(self._in_strips, self.batch))
 
+    def _cost_of_steps(self, steps: float) -> float:
+        """That of a toy and so many steps of its rough fits, as a share of that of its exact fits."""
+        return (steps + STEPS_OF_A_TOY) / (self.steps * (SMALL_BATCHES if self.search.has_further_starts else 1))
+
     def _cost_of_quick(self) -> float:
-        """That of a toy and its quick statistic, as a share of that of its exact fits."""
+        """The same for a toy and its quick statistic."""
+        if has_rough_fits(self.search):
+            return self._cost_of_steps(0)
         likelihood, events = self.explorer.likelihood, sum(len(values) for values in self.batch.values)
         events -= sum(len(self.batch.values[place]) for place, _ in strip_terms(self._in_strips))
         products = self.search.quick.signal.matrix.size / PRODUCTS_FOR_EACH_EVALUATION

@@ -9,7 +9,7 @@ import numpy as np
 from roosig.basics.arrays import Array, chunks, distinct_rows
 from roosig.basics.errors import Crash
 from roosig.likelihood.batch import Batch
-from roosig.sampling.blocks import FIRST_BLOCK, Block, Stream, stream, toy_cost
+from roosig.sampling.blocks import FIRST_BLOCK, Block, BlockSizes, Stream, stream, toy_cost
 from roosig.sampling.crashes import narrowed
 from roosig.sampling.mixture import Mixture
 from roosig.sampling.sketches import Sketches, sketching
@@ -20,9 +20,12 @@ from roosig.search.quick import Ranking
 from roosig.search.uncapped import Uncapped
 from roosig.stats.toys import Toys
 
-# These change the time, and the first three groups which toys a seed gives. They cannot bias p.
+# These change the time, and the first four groups which toys a seed gives. They cannot bias p.
 # A block is about this work, in the units of `toy_cost`, with toys within these limits.
 BLOCK_WORK, FEWEST_TOYS, MOST_TOYS = 4e7, 32, 16384
+# Fits with further starts take a hundred rounds of calls, however few they are. Where under this share of the toys is
+# sure to be fitted, blocks therefore start at this size.
+FEW_FITS, FIRST_WITH_FEW_FITS = 0.2, 768
 # The cost of a user's statistic is unknown, so its blocks are small.
 USER_STATISTIC_TOYS = 256
 # A block calls each term many times. To repay that it has a toy for so many terms, up to so many toys and events.
@@ -53,7 +56,12 @@ class Sampler:
         return sketching(self.mixture) if self.may_sketch else self.mixture
 
     @property
-    def largest_block(self) -> int:
+    def sizes(self) -> BlockSizes:
+        has_few_fits = self.search.has_further_starts and self.thinning.floor < FEW_FITS
+        return BlockSizes(self._largest_block, FIRST_WITH_FEW_FITS if has_few_fits else FIRST_BLOCK)
+
+    @property
+    def _largest_block(self) -> int:
         if self.statistic:
             return USER_STATISTIC_TOYS
         likelihood = self.mixture.likelihood

@@ -65,8 +65,8 @@ def reweighted(
     sampler = replace(sampler, thinning=Thinning(), may_sketch=False)
     pieces, start = [], 0
     for component, size in enumerate(sizes):
-        for first in range(0, size, sampler.largest_block):
-            count = min(sampler.largest_block, size - first)
+        for first in range(0, size, sampler.sizes.largest):
+            count = min(sampler.sizes.largest, size - first)
             wanted = count * (np.arange(len(sizes)) == component)
             batch = sampler.mixture.draw_each(wanted, stream(sampler.seed, Stream.SAMPLES, start))
             if component < len(given):

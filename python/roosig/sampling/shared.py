@@ -11,7 +11,7 @@ import numpy as np
 
 from roosig.basics.arrays import Array, chunks
 from roosig.likelihood.batch import Batch
-from roosig.sampling.blocks import Block
+from roosig.sampling.blocks import Block, BlockSizes
 from roosig.sampling.components import Components
 from roosig.sampling.for_ratio import RatioProposal
 from roosig.sampling.sampler import Sampler
@@ -44,8 +44,8 @@ class SharedSampler(Sampler):
     band: float = np.inf
 
     @property
-    def largest_block(self) -> int:
-        return min(super().largest_block, MOST_TOYS)
+    def sizes(self) -> BlockSizes:
+        return BlockSizes(min(self._largest_block, MOST_TOYS))
 
     def _widened(self, toys: Toys) -> Toys:
         columns = {name: getattr(toys, name) for name in ("q", "q_quick", "fit_chance", "fitted", "failed")}

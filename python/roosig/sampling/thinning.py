@@ -14,10 +14,12 @@ from roosig.search.rough import rough_fits
 # The choices for the chance of a fit far from the threshold, and for the band as multiples of the typical error.
 FLOORS, BANDS = np.geomspace(0.01, 1, 13), np.geomspace(0.3, 4, 16)
 # A rough fit fails badly for about one toy in a hundred, which a pilot can overlook. So it has at least this floor.
-ROUGH_FLOOR = 0.04
+# The error of a light toy costs little, so that keeps only the second number as a share of the floor.
+ROUGH_FLOOR, LIGHT_FLOOR = 0.04, 0.5
 # The narrowest band, in Z. It allows for ties and for the fits' own tolerance.
 LEAST_BAND = 0.003
 # A run meets larger errors than its pilot. So those are enlarged by the first factor, and the worst by the second.
+# A rough fit has its floor for that.
 ERROR_HEADROOM, WORST_HEADROOM = 1.2, 2.0
 # The steps of the integral over the distance from the threshold, and of that over the toys.
 DISTANCES, QUANTILES = 100, 1000
@@ -35,8 +37,9 @@ class Thinning:
 
     The ``first`` toys all are, as are those ``above`` a level or within ``band`` of ``z``, and at least a ``floor`` of
     the rest. The quick significance is taken ``from_events`` where nodes are too coarse for it. With ``rough_steps``,
-    that of a rough fit takes its place. A toy that is put in the tail with a ln w above ``heavy`` is suspect, since a
-    quick q that is too high gives just such toys. Its chance rises with the square of its weight.
+    that of a rough fit takes its place. Below a ln w of ``heavy``, a toy's chance falls with its weight. One that is
+    put in the tail with more is suspect, since a quick q that is too high gives just such toys. Its chance rises with
+    the square of its weight.
     """
 
     z: float = 0.0
@@ -59,8 +62,11 @@ class Thinning:
         """The chance of an exact fit for each toy of the block that begins at toy ``start``."""
         if start < self.first:
             return np.ones(len(z_quick))
-        excess = np.where(z_quick > self.z, np.maximum(log_weight - self.heavy, 0), 0)
-        chance = np.exp(np.minimum(np.log(_chance(z_quick - self.z, self.band, self.floor)) + 2 * excess, 0))
+        excess = log_weight - self.heavy if np.isfinite(self.heavy) else np.zeros(len(z_quick))
+        excess = np.where(excess < 0, excess, np.where(z_quick > self.z, 2 * excess, 0))
+        closeness = np.maximum((self.band / (np.abs(z_quick - self.z) + TINY_DISTANCE)) ** 2, self.floor)
+        chance = np.exp(np.minimum(np.log(closeness) + excess, 0))
+        chance = np.maximum(chance, self.floor * (1 if self.rough_steps is None else LIGHT_FLOOR))
         return np.where(z_quick > self.above, 1, chance)
 
     def tuned(self, z_quick: Array, errors: Array, toy_cost: float) -> tuple["Thinning", float]:
@@ -77,14 +83,17 @@ class Thinning:
             errors: Their exact significances less the quick ones, for those near the threshold.
             toy_cost: That of a toy without its exact fit, where that fit costs 1.
         """
-        z, sizes = max(self.z, 1), np.sort(np.abs(errors)) * ERROR_HEADROOM + LEAST_BAND
-        sizes[-1] *= WORST_HEADROOM
+        headroom, worst, least = (
+            (ERROR_HEADROOM, WORST_HEADROOM, 0) if self.rough_steps is None else (1, 1, ROUGH_FLOOR)
+        )
+        z, sizes = max(self.z, 1), np.sort(np.abs(errors)) * headroom + LEAST_BAND
+        sizes[-1] *= worst
         edges = np.linspace(0, 1, DISTANCES + 1) ** 2 * sizes[-1]
         distances = (edges[1:] + edges[:-1]) / 2
         slipping = np.diff(edges) * (1 - np.searchsorted(sizes, distances) / len(sizes))
         # [band, floor, distance or toy]
         bands = np.maximum(BANDS * sizes.mean(), LEAST_BAND)[:, None, None]
-        floors = np.maximum(FLOORS, 0 if self.rough_steps is None else ROUGH_FLOOR)[:, None]
+        floors = np.maximum(FLOORS, least)[:, None]
         variance = 1 + 2 * z * (1 / _chance(distances, bands, floors) - 1) @ slipping
         # Few toys of a pilot lie within a narrow band, so each is smeared over its neighbourhood.
         smeared = (z_quick - self.z + np.linspace(-1, 1, DISTANCES)[:, None] / z).ravel()

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.fitting.fitter import Fitter, restarted
+from roosig.fitting.fitter import SAME_NLL, Fitter, restarted
 from roosig.fitting.newton import newton
 from roosig.fitting.nominal import Nominal
+from roosig.fitting.valleys import along_valley
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood
 from roosig.search.exact import RatioFits, Search
@@ -31,12 +32,23 @@ MINUIT_BUDGET, MOST_REFITS = 2e6, 120
 COLD_START_COST = 3e7
 # Calling a term costs as much as so many of its entries.
 TERM_COST = 10
+# With more parameters, a damped step takes longer than the second minimiser.
+MOST_DAMPED_PARAMETERS = 300
 
 
 def fit_cost(likelihood: Likelihood) -> int:
     """A rough measure of one Minuit fit, in evaluations of a density. It never depends on a clock."""
     entries = sum(term.observed.size + TERM_COST for term in likelihood.terms)
     return entries * (len(likelihood.parameters.free) + 2) ** 2
+
+
+def _is_plainly_lowest(likelihood: Likelihood, weights: Array, point: Array, moving: Array) -> bool:
+    """Whether no damped step improves a tabulated model's fit. That spares the half second of loading its minimiser."""
+    is_counted = not (likelihood.event_terms or likelihood.inexact_quantiles)
+    if not (likelihood.is_tabulated and is_counted and 0 < len(moving) <= MOST_DAMPED_PARAMETERS):
+        return False
+    damped = along_valley(likelihood, weights, point[None], moving)
+    return bool(damped.converged[0] and likelihood.nll(weights, point[None])[0] - damped.nll[0] < SAME_NLL)
 
 
 def _agrees(search: Search, batch: Batch, index: int, fits: RatioFits, cold: Array) -> bool:
@@ -49,6 +61,8 @@ def _agrees(search: Search, batch: Batch, index: int, fits: RatioFits, cold: Arr
     def lowest(point: Array, moving: Array, own_scale: Array) -> tuple[float, float]:
         """RooFit's NLL at our minimum, and the lowest that Minuit finds where the rates are valid."""
         ours = minuit.nll(dataset, point)
+        if point.tobytes() not in seen and _is_plainly_lowest(likelihood, batch.weights[[index]], point, moving):
+            seen[point.tobytes()] = ours
         if point.tobytes() not in seen:
             start = point.copy()
             start[cold] = search.quick.nulls.ensemble[cold]
