@@ -19,6 +19,7 @@ from roosig.likelihood.likelihood import Likelihood
 from roosig.likelihood.tabulated import TemplateTerm
 from roosig.model.hypothesis import Hypothesis
 from roosig.roofit.assembly import assemble
+from roosig.roofit.session import root
 from roosig.running.conditions import computing
 
 pytestmark = [
@@ -163,6 +164,11 @@ def test_templates_need_no_options(templates):
     # In a process of its own, the library is found without an earlier load.
     printed = run(templates.parent, sys.executable, "-m", "roosig", "local", templates, "--method=asymptotic", "--json")
     assert json.loads(printed)["z"] == combines_z(templates)
+
+
+def test_headers_are_parsed_again_after_a_run(templates):
+    z_of(templates)
+    assert root().gInterpreter.SetClassAutoparsing(True)
 
 
 def test_a_mask_can_be_set_and_stored(templates):

@@ -8,6 +8,7 @@ import builders as b
 import roosig
 import truths
 from roosig import InputError
+from roosig.results.record import LOCAL_TABLE
 from roosig.sampling import for_ratio
 from roosig.search import survey
 from truths import assert_p
@@ -189,6 +190,14 @@ def test_a_run_notices_heavy_weights_and_mends_its_mixture(monkeypatch, tmp_path
     assert_p(result, covered.p_value, covered.p_error, within=0.2)
     resumed = roosig.local_significance(model, output=tmp_path / "result.root", resume=True, **options)
     assert resumed.p_value == result.p_value
+
+
+def test_the_local_toys_of_a_search_stop_at_their_limit(monkeypatch):
+    monkeypatch.setattr("roosig.inference.by_toys.LOCAL_PATIENCE", 512)
+    ws = b.bump(events=6, signal=4, slope="c[-0.03]", fixed_yield=True)
+    result = roosig.global_significance(ws, {"m": "110:150:5"}, seed=1, jobs=1)
+    assert len(result.tables[LOCAL_TABLE]) == 512
+    assert result.p_error / result.p_value <= 0.05 < result.p_local_error / result.p_local
 
 
 def test_the_trials_factor_divides_by_the_local_toys():

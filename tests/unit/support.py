@@ -23,7 +23,7 @@ seeds = strategies.integers(0, 2**32 - 1)
 def likelihood_of(workspace, **question):
     """Call it inside `computing`. The keywords are fields of roosig's `Hypothesis`."""
     question = Hypothesis(**question)
-    evaluator = assemble(roosig.load_model(workspace), question)
+    evaluator = assemble(workspace if isinstance(workspace, roosig.Model) else roosig.load_model(workspace), question)
     return with_statistic(Likelihood.of(evaluator, evaluator.parameters), question.sides)
 
 

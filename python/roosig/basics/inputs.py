@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -79,7 +80,7 @@ def one_of(given: Any, allowed: Sequence[str], what: str) -> None:
 
 def path_of(given: Any, what: str) -> Path:
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
-        raise InputError(f"{what} must be a path, not {given!r}.")
+        raise InputError(f"{what} must be a path, not {reprlib.repr(given)}.")
     return Path(given)
 
 

@@ -12,8 +12,8 @@ from roosig.fitting.newton import Fits
 from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Likelihood
 
-# A step tries several dampings, as shares of the Hessian's diagonal, and takes the best. The first and the last step try
-# all of these; the others only these multiples of the best before.
+# A step tries several dampings, as shares of the Hessian's diagonal, and takes the best. The first and the last step
+# try all of these; the others only these multiples of the best before.
 DAMPINGS, NEARBY = np.geomspace(1e-12, 1, 7), np.array([0.1, 0.4, 2])
 # A fit has converged when no damping lowers the NLL by this much. What is left of the valley can move q by a few times
 # that.

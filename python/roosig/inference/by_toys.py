@@ -40,8 +40,9 @@ from roosig.stats.toys import Toys
 
 # A toy's row has 54 bytes. It is held in its block and again in the result, beside the estimate's work arrays.
 TOY_BYTES = 150
-# The local p behind a trials factor is found to this precision at best, which takes about so many toys.
-LOCAL_PRECISION, LOCAL_TOYS = 0.05, 2600
+# The local p behind a trials factor is found to this precision at best, which takes about so many toys. It is no
+# reason to wait, so it stops at the third number of toys with whatever error it has.
+LOCAL_PRECISION, LOCAL_TOYS, LOCAL_PATIENCE = 0.05, 2600, 5000
 # The Gaussian field is only shown beside the toys, so its p is rough, and its curve takes about so many values of Z,
 # within these numbers of draws.
 FIELD_PRECISION, CURVE_VALUES, CURVE_DRAWS = 0.02, 2e5, (500, 2000)
@@ -189,6 +190,7 @@ def _throw_local_toys(observed: ScanFit, base: Result, thrower: Thrower) -> None
     run, seed = thrower.run, int(stream(base.seed or 0, Stream.LOCAL_RUN).integers(inputs.MAX_SEED))
     toys = min(run.toys, LOCAL_TOYS) if run.toys else None
     own_run = Run.of(precision=None if toys else max(run.target, LOCAL_PRECISION), toys=toys, progress=run.progress)
+    own_run = replace(own_run, patience=LOCAL_PATIENCE)
     throw_tail(replace(thrower, run=own_run), LOCAL_TABLE, observed.at_best_point(), base.q_obs, seed)
 
 

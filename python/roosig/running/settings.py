@@ -1,5 +1,6 @@
 """How long to run, where, and where the result goes."""
 
+import math
 import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,7 +24,10 @@ def _shard(given: Any) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Run:
-    """Make one with `of`, which checks what the user gave."""
+    """Make one with `of`, which checks what the user gave.
+
+    A run for a precision also stops once it has as many toys as its ``patience``.
+    """
 
     precision: float | None
     toys: int | None
@@ -34,6 +38,7 @@ class Run:
     path: Path | None
     resume: bool
     progress: bool | None
+    patience: float = math.inf
 
     @classmethod
     def of(

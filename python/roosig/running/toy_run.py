@@ -56,8 +56,9 @@ def _heavy_share(toys: Toys, start: float, tally: Tally, q: float) -> float:
     """The share of p so far that rests on those toys of a block whose weights show a gap in the mixture."""
     if tally.total <= 0:
         return 0.0
-    log_weight = toys.log_weight[toys.q >= start]
-    heavy = np.exp(log_weight[log_weight - tally.log_p > log_largest_weight(q)] - tally.log_unit)
+    toys = toys[(toys.q >= start) & (toys.log_weight - tally.log_p > log_largest_weight(q))]
+    # One that the quick statistic has missed stands for all those that were not fitted.
+    heavy = np.exp(toys.log_weight - tally.log_unit) / np.where(toys.q_quick >= start, 1, toys.fit_chance)
     return float(heavy.sum() / tally.total) if heavy @ heavy > GAP_VARIANCE * tally.squares else 0.0
 
 
@@ -81,7 +82,7 @@ def run_toys(
     with thrower.stream(table, sampler, cause) as stream:
         for block, toys in stream:
             tally += Tally.of(toys, start)
-            stream.needed = _needed(tally, run, is_certain)
+            stream.needed = min(_needed(tally, run, is_certain), run.patience)
             stream.status = f"p = {math.exp(tally.log_p):.3g} ± {tally.relative_error:.1%}"
             if run.toys is not None:
                 # With a fixed number of toys, shards must give the toys of a single run, and so cannot mend.
@@ -93,7 +94,7 @@ def run_toys(
                 least = max(round(PROBATION * tally.count), MIN_TOYS)
             elif stream.is_catching_up:
                 continue
-            elif tally.count >= max(stream.needed, least):
+            elif tally.count >= max(stream.needed, min(least, run.patience)):
                 break
             elif not plain and tally.count > MAX_FRUITLESS and tally.effective < MIN_FRUIT:
                 raise InputError(

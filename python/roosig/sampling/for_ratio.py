@@ -21,6 +21,7 @@ from roosig.sampling.proposal import (
     mixture_points,
     uncovered,
     with_defences,
+    with_more_null,
 )
 from roosig.sampling.sampler import Sampler
 from roosig.sampling.tail import Round, Tail
@@ -146,6 +147,8 @@ class RatioProposal:
             return self.sampler(components), notes
         tail = Tail(self.q, [Round(self.pilot.explorer, self.pilot.batch, self.pilot.best)])
         mixture, tail = self._learned(self.pilot.explorer.of(components), tail)
+        if self.pilot.search.has_further_starts:
+            mixture = mixture.of(with_more_null(self.asimov, self.quick, mixture.components, math.sqrt(self.q)))
         sampler, own = self.sampler(mixture.components), tail.log_weights_by(mixture)[tail.inside]
         heavy = float(np.quantile(own, USUAL_WEIGHT)) if len(own) else np.inf
         return replace(sampler, thinning=replace(sampler.thinning, heavy=heavy)), notes

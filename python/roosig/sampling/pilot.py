@@ -55,9 +55,6 @@ LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
 # If the quick Z puts more than this share of the tail on the wrong side, a dearer one is tried. Above the second
 # share, all toys are fitted.
 MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
-# The numbers of steps that a rough fit may take. Published likelihoods need from three to eight for Z to about 0.1.
-# With none, it is the NLL where the quick statistic's step ends.
-ROUGH_STEPS = (0, 1, 2, 3, 4, 6, 8)
 # Drawing and ranking a toy of such a model takes as long as so many steps. With further starts, a step of an exact fit
 # takes this many times as long as one of a rough fit, since few toys share it.
 STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 3.0
@@ -219,7 +216,7 @@ class Pilot:
     def _roughly(self, plain: Thinning, best: Thinning, lowest: float) -> Thinning:
         """A thinning by rough fits, if one costs less than the ``lowest``, which is that of the ``best`` so far."""
         last = np.inf
-        for count in ROUGH_STEPS:
+        for count in self.search.rough_steps:
             rough = replace(plain, rough_steps=count)
             z_quick, steps = with_effort(partial(rough.quick_z, self.search, self.batch, self.ranking))
             own = self._cost_of_steps(steps / len(self.batch))

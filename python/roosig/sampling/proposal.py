@@ -25,6 +25,9 @@ NULL_SHARE, LOWER_SHARE = 0.04, 0.08
 MOST_LOWER_SHARE, MANY_LEVELS = 0.25, 12
 # About so many components make one independent trial. Above this rough p, plain toys do as well as a mixture.
 COMPONENTS_FOR_EACH_TRIAL, PLAIN_P = 2.5, 0.2
+# Where fits have several minima, a mixture misses some of the tail, which only the null then serves. So that gets this
+# multiple of the rough p, up to the second number. On the 125 points of 1Lbb at Z = 3, this halves the variance.
+NULL_FOR_EACH_P, MOST_NULL_SHARE = 8.0, 0.5
 # A part of the tail that is this much rarer than the likeliest gets no component. Others get at least this share.
 NEGLIGIBLE, LEAST_SHARE = 1e-3, 0.1
 # Chances that agree to so many decimals are tied, and their components are chosen in the order of the scan.
@@ -126,6 +129,17 @@ def every_level(asimov: Asimov, quick: QuickStatistic) -> Components:
     return Components.joined([Components.at(asimov.likelihood, asimov.nulls.ensemble[None]), *levels])
 
 
+def _rough_p(asimov: Asimov, quick: QuickStatistic, z: float) -> float:
+    return float(np.exp(log_tail(z))) * max(len(components_at(asimov, quick, -1)) / COMPONENTS_FOR_EACH_TRIAL, 1)
+
+
+def with_more_null(asimov: Asimov, quick: QuickStatistic, components: Components, z: float) -> Components:
+    """A learned mixture, with the share of the null that a tail of so large a p calls for."""
+    share = min(NULL_FOR_EACH_P * _rough_p(asimov, quick, z), MOST_NULL_SHARE)
+    null = Components.at(asimov.likelihood, asimov.nulls.ensemble[None])
+    return components.scaled(1 - share) + null.scaled(share) if share > NULL_SHARE else components
+
+
 def with_defences(asimov: Asimov, quick: QuickStatistic, top: Components, z: float) -> Components:
     """Add toys at the null and at lower significance, which bound the weights and fill the p(q) curve.
 
@@ -136,8 +150,7 @@ def with_defences(asimov: Asimov, quick: QuickStatistic, top: Components, z: flo
         z: The local significance at which the tail starts.
     """
     null = Components.at(asimov.likelihood, asimov.nulls.ensemble[None])
-    rough_p = float(np.exp(log_tail(z))) * max(len(components_at(asimov, quick, -1)) / COMPONENTS_FOR_EACH_TRIAL, 1)
-    if rough_p > PLAIN_P:
+    if (rough_p := _rough_p(asimov, quick, z)) > PLAIN_P:
         return null
     null_share = max(NULL_SHARE, 2 * rough_p)
     mixture, lower = null.scaled(null_share), range(len(quick.levels) - 1)

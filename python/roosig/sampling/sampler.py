@@ -17,6 +17,7 @@ from roosig.sampling.thinning import Thinning
 from roosig.sampling.user_statistic import UserStatistic, evaluate
 from roosig.search.exact import Search
 from roosig.search.quick import Ranking
+from roosig.search.rough import has_rough_fits
 from roosig.search.uncapped import Uncapped
 from roosig.stats.toys import Toys
 
@@ -57,8 +58,9 @@ class Sampler:
 
     @property
     def sizes(self) -> BlockSizes:
-        has_few_fits = self.search.has_further_starts and self.thinning.floor < FEW_FITS
-        return BlockSizes(self._largest_block, FIRST_WITH_FEW_FITS if has_few_fits else FIRST_BLOCK)
+        if self.search.has_further_starts and self.thinning.floor < FEW_FITS and has_rough_fits(self.search):
+            return BlockSizes(max(self._largest_block, FIRST_WITH_FEW_FITS), FIRST_WITH_FEW_FITS)
+        return BlockSizes(self._largest_block)
 
     @property
     def _largest_block(self) -> int:

@@ -1,6 +1,7 @@
 """The exact statistic: fit the branches that can be the largest, and take the largest."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -57,6 +58,9 @@ class Search:
     quick: QuickStatistic
     margin: float = np.inf
     slack: float = 0.0
+    # The numbers of steps that a rough fit may take. Published likelihoods need from three to eight for Z to about 0.1.
+    # With none, it is the NLL where the quick statistic's step ends.
+    rough_steps: ClassVar[tuple[int, ...]] = (0, 1, 2, 3, 4, 6, 8)
 
     @property
     def has_further_starts(self) -> bool:

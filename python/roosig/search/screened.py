@@ -31,11 +31,9 @@ LEADING = 0.05
 # The ranking leaves out that a fit reshapes the signal. On ATLAS's 1Lbb grid, that adds less to Z than this many times
 # the signal's mobility, in all but one toy in a hundred. The pilot adds a margin where it is more.
 OPTIMISM = 15.0
-# A rough search has this optimism and margin, which leave it a few candidates.
-ROUGH_OPTIMISM, ROUGH_MARGIN = 8.0, -0.2
 # In the race, a candidate's null fit takes so many steps from that of another. Fewer only keep more in the race.
 NULL_STEPS = 1
-# The steps of the rough null fits from which a pilot ranks its toys.
+# The steps of a rough null fit. With fewer, it ranks the signals badly.
 RANKING_STEPS = 8
 
 
@@ -66,11 +64,11 @@ def _are_small(shifts: Shifts) -> bool:
 class ScreenedSearch(Search):
     """Its branches are the signal points, of which it returns only the leaders.
 
-    A branch is raced if its own ranking, with ``optimism`` times its ``mobility``, is within the margin of the best Z.
+    A branch is raced if its own ranking, with `OPTIMISM` times its ``mobility``, is within the margin of the best Z.
     """
 
     mobility: Array | float = 0.0
-    optimism: float = OPTIMISM
+    rough_steps = (RANKING_STEPS,)
 
     @classmethod
     def of(cls, asimov: Asimov, search: Search) -> "ScreenedSearch":
@@ -82,14 +80,15 @@ class ScreenedSearch(Search):
         return True
 
     def roughly(self, fitter: Fitter) -> Search:
-        return replace(self, fitter=fitter, margin=ROUGH_MARGIN, optimism=ROUGH_OPTIMISM)
+        """A search of only the top of each ranking."""
+        return replace(self, fitter=fitter, margin=-np.inf)
 
     def final_ranking(self, batch: Batch, ranking: Ranking) -> Ranking:
         likelihood, every = self.fitter.likelihood, np.arange(len(batch))
         start = self.quick.nulls.points[self.quick.null_of[ranking.z.argmax(axis=1)]]
         parameters = likelihood.parameters
         nulls = newton(likelihood, batch.weights, start, parameters.nuisances, parameters.scale, steps=RANKING_STEPS)
-        return replace(ranking, z=self._own_signals(batch, every, ranking, nulls).z + self.optimism * self.mobility)
+        return replace(ranking, z=self._own_signals(batch, every, ranking, nulls).z + OPTIMISM * self.mobility)
 
     def _own_signals(self, batch: Batch, datasets: Array, ranking: Ranking, nulls: Fits) -> OwnSignals:
         parameters = self.fitter.likelihood.parameters
@@ -129,7 +128,7 @@ class ScreenedSearch(Search):
             is_in = (fits.nll < to_beat) | (not pieces)
             pieces.append([column[is_in] for column in (place, branch, without.points, fits.points, reached)])
             is_pending[place, branch] = False
-            is_hopeful = own.z + self.optimism * self.mobility + self.margin > z[:, None]
+            is_hopeful = own.z + OPTIMISM * self.mobility + self.margin > z[:, None]
             # Fits of one signal point follow each other, since they share its tables.
             branch, place = np.nonzero((is_pending & is_hopeful).T)
         place, branch, null, best, reached = map(np.concatenate, zip(*pieces, strict=True))

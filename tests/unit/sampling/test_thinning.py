@@ -50,3 +50,17 @@ def test_a_heavy_toy_that_is_put_in_the_tail_is_fitted():
     thinning = replace(Thinning(Z, band=0.1, floor=0.02), heavy=-12.0)
     chance = thinning.chance(np.array([6.0, 6.0, 3.0]), np.array([-17.0, -9.0, -3.0]), 0)
     assert chance == pytest.approx([0.02, 1, 0.02])
+
+
+def test_light_toys_are_fitted_less_at_no_cost_in_precision():
+    usual = tuned(0.1, toy_cost=0.03)
+    fits, scatters = [], []
+    # The second spares the toys that are lighter than those on the threshold.
+    for thinning in (usual, replace(usual, heavy=-(Z**2) / 2)):
+        runs = [thrown(thinning, 0.1, 4000, seed) for seed in range(200)]
+        ratio = np.exp([Tally.of(toys, Z**2).log_p for toys in runs]) / stats.norm.sf(Z)
+        assert ratio.mean() == pytest.approx(1, abs=0.012)
+        fits.append(np.mean([toys.fitted.sum() for toys in runs]))
+        scatters.append(ratio.std())
+    assert fits[1] < 0.85 * fits[0]
+    assert scatters[1] < 1.05 * scatters[0]
