@@ -9,6 +9,7 @@ from pyhf_peer import TunedPyhf, patched
 BACKGROUND, PATCHSET, PATCH = "pyhf/1Lbb_BkgOnly.json", "pyhf/1Lbb_patchset.json", "C1N2_Wh_hbb_700_250"
 # From an independent NumPy fitter with one start: p and its error at q = 9.
 TRUE_P = {"atlas_sbottom": (1.34e-4, 0.03e-4), "atlas_1Lbb": (2.4e-3, 0.4e-3)}
+NEIGHBOUR = "C1N2_Wh_hbb_700_200"
 PEER_TOYS = 30
 
 
@@ -50,12 +51,14 @@ def published(find):
 
 
 def patchset(find):
-    """Too slow to run by default. pyhf is granted one null fit for all points, though their MC statistics differ."""
+    """Each point has its own MC statistics, and so its own null fit. pyhf starts that from a neighbour's."""
     _table()
-    null, free = TunedPyhf(patched(find(BACKGROUND), find(PATCHSET), PATCH)).seconds(PEER_TOYS)
+    first, second = (TunedPyhf(patched(find(BACKGROUND), find(PATCHSET), name)) for name in (PATCH, NEIGHBOUR))
     points = len(json.loads(find(PATCHSET).read_text())["patches"])
+    cold, (null, free) = first.seconds(PEER_TOYS)[0], first.seconds_at(second, PEER_TOYS)
     run = _run("global", find(BACKGROUND), "--patchset", find(PATCHSET), "--z-local", 3)
-    _row(f"1Lbb, {points} points, Z = 3, 5%", run, null + points * free)
+    _row(f"1Lbb, {points} points, Z = 3, 5%", run, cold + points * (null + free))
+    _row("The same, granting pyhf one null fit for all", run, cold + points * free)
 
 
 def five_sigma(find):

@@ -39,21 +39,45 @@ class TunedPyhf:
         point[moving] = found.x
         return found.fun, point
 
-    def q(self, data):
+    def q(self, data, start=None):
         """Return q, and the seconds of the null fit and of the free one, which starts from it."""
         began = time.perf_counter()
-        null, point = self.fit(data, self.null, True)
+        null, point = self.fit(data, self.null if start is None else start, True)
         between = time.perf_counter()
         return null - self.fit(data, point, False)[0], between - began, time.perf_counter() - between
 
-    def seconds(self, toys):
-        """The mean times of the two fits, for toys from the null."""
+    def toys(self, count):
         pyhf.set_backend("numpy")
         np.random.seed(1)
         drawn = pyhf.Model(self.model.spec, poi_name=self.model.config.poi_name, clip_sample_data=0, validate=False)
-        drawn = drawn.make_pdf(self.null).sample((toys,))
+        drawn = drawn.make_pdf(self.null).sample((count,))
         pyhf.set_backend("jax")
-        return np.mean([self.q(np.asarray(toy, float))[1:] for toy in drawn], axis=0)
+        return np.asarray(drawn, float)
+
+    def seconds(self, toys):
+        """The mean times of the two fits, for toys from the null."""
+        return np.mean([self.q(toy)[1:] for toy in self.toys(toys)], axis=0)
+
+    def _measurements(self):
+        """Each global observable's place in the data, and its width."""
+        config = self.model.config
+        widths = {name: config.param_set(name).width() for name in config.auxdata_order}
+        pairs = [((name, index), width) for name, own in widths.items() for index, width in enumerate(own)]
+        return {key: (config.nmaindata + place, width) for place, (key, width) in enumerate(pairs)}
+
+    def seconds_at(self, other, toys):
+        """The mean times of the two fits at another signal point, whose null fit starts from ours of the same toy."""
+        ours, theirs, times = self._measurements(), other._measurements(), []
+        bins, names = self.model.config.nmaindata, self.model.config.par_names
+        for toy, data in zip(self.toys(toys), other.toys(toys), strict=True):
+            data[:bins] = toy[:bins]
+            for key in ours.keys() & theirs.keys():
+                (place, width), (to, other_width) = ours[key], theirs[key]
+                data[to] = other.data[to] + (toy[place] - self.data[place]) * other_width / width
+            fitted = dict(zip(names, self.fit(toy, self.null, True)[1], strict=True))
+            start = [fitted.get(*pair) for pair in zip(other.model.config.par_names, other.null, strict=True)]
+            times.append(other.q(data, np.array(start))[1:])
+        return np.mean(times, axis=0)
 
 
 def patched(background, patchset, name):

@@ -33,6 +33,7 @@ UNBINNED = [("diphoton_33_categories", {}, 0.05), ("fine_unbinned_scan", {"m0": 
 SCALING = [
     *((name, {}) for name in ("nuisances_100", "nuisances_1000", "events_1e5", "events_1e6")),
     *((name, {"m": "105:155:51"}) for name in ("channels_100", "channels_300")),
+    ("dijet_per_bin", {"mX": "1500:6500:51", "width": "0:0.15:4"}, "--set", "jes=0"),
 ]
 
 
@@ -155,11 +156,9 @@ def other_peers(find):
 
 
 def scaling(find):
-    """A million events take minutes for 5%, so both unbinned models throw few toys."""
     table("Work, Z = 5", "Time", "Memory", "Toys (fitted)", "p")
-    for name, scan in SCALING:
-        words = [*verb(find(name), scan), "--z-local", 5, "--jobs", 1, "--seed", 1, "--json"]
-        words += ["--poi", "mu", *["--toys", 128] * name.startswith("events")]
+    for name, scan, *more in SCALING:
+        words = [*verb(find(name), scan), *more, "--poi", "mu", "--z-local", 5, "--jobs", 1, "--seed", 1, "--json"]
         seconds, megabytes, output = process("roosig", *words)
         result = json.loads(output)
         toys = f"{result['n_toys']:,} ({result['n_fitted']:,})"

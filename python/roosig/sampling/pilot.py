@@ -18,14 +18,13 @@ from roosig.sampling.proposal import TINY_Z
 from roosig.sampling.sketches import in_strips, sketched_weights, strip_terms
 from roosig.sampling.thinning import Thinning
 from roosig.search.exact import RatioFits, Search
-from roosig.search.minima_check import agrees_with_minuit, fit_cost, with_needed_restarts
+from roosig.search.minima_check import agrees_with_minuit, fit_cost, graph_work, with_needed_restarts
 from roosig.search.quick import OVERSHADOWED, Ranking
 from roosig.search.rough import has_rough_fits
 from roosig.search.screened import ScreenedSearch
 
-# These change only the time. One function in RooFit's graph takes as long as so many nodes of a density, and further
-# starts add so many fits to a toy.
-NODES_FOR_EACH_FUNCTION, WORK_OF_FURTHER_STARTS = 15, 8
+# Further starts add so many fits to a toy. It changes only the time.
+WORK_OF_FURTHER_STARTS = 8
 # A minimum that is this close in Z to the lowest is as good. Missing it in every toy would lower p by 5% at 5 sigma.
 SAME_Z = 0.01
 
@@ -97,11 +96,8 @@ def _slips(z: float, scatter: float) -> float:
 
 def _extra_work(search: Search) -> float:
     """How many times dearer a toy's fits are than the size of its model says, by further starts or many formulas."""
-    terms = search.fitter.likelihood.terms
-    functions = [term.evaluator.functions for term in terms if term.spec.channel and not term.family]
-    graph = NODES_FOR_EACH_FUNCTION * sum(functions)
     starts = 1 + WORK_OF_FURTHER_STARTS * (bool(search.fitter.folds) + bool(len(search.quick.shifts)))
-    return starts * max(graph / sum(term.size for term in terms), 1)
+    return starts * graph_work(search.fitter.likelihood)
 
 
 @dataclass(frozen=True, eq=False)

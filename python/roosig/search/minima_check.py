@@ -30,8 +30,8 @@ MOST_KEPT_RESTARTS = 4
 MINUIT_BUDGET, MOST_REFITS = 2e6, 120
 # Minuit finds its own way from the null's nuisance values, unless a fit costs more than this and would take minutes.
 COLD_START_COST = 3e7
-# Calling a term costs as much as so many of its entries.
-TERM_COST = 10
+# Calling a term, and each function in RooFit's graph, cost as much as so many entries of a density.
+TERM_COST, FUNCTION_COST = 10, 15
 # With more parameters, a damped step takes longer than the second minimiser.
 MOST_DAMPED_PARAMETERS = 300
 
@@ -40,6 +40,12 @@ def fit_cost(likelihood: Likelihood) -> int:
     """A rough measure of one Minuit fit, in evaluations of a density. It never depends on a clock."""
     entries = sum(term.observed.size + TERM_COST for term in likelihood.terms)
     return entries * (len(likelihood.parameters.free) + 2) ** 2
+
+
+def graph_work(likelihood: Likelihood) -> float:
+    """How many times dearer an evaluation is than the number of nodes says, as with a formula for each bin."""
+    functions = sum(term.evaluator.functions for term in likelihood.terms if term.spec.channel and not term.family)
+    return max(FUNCTION_COST * functions / likelihood.size, 1)
 
 
 def _is_plainly_lowest(likelihood: Likelihood, weights: Array, point: Array, moving: Array) -> bool:
@@ -91,7 +97,7 @@ def agrees_with_minuit(search: Search, batch: Batch, datasets: Array, found: Rat
     if search.fitter.always_minuit:
         return True
     cost = fit_cost(likelihood)
-    count = int(np.clip(MINUIT_BUDGET / cost, 1, MOST_REFITS))
+    count = int(np.clip(MINUIT_BUDGET / (cost * graph_work(likelihood)), 1, MOST_REFITS))
     # A template model has many minima. Finding those is for the restarts, and no reason to change the minimiser.
     is_cold = cost < COLD_START_COST and not likelihood.is_tabulated
     cold = likelihood.parameters.background if is_cold else np.zeros(0, int)
