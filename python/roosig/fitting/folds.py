@@ -242,6 +242,6 @@ def find_folds(likelihood: Likelihood, nominal: Nominal, columns: Array, null: A
         elif (values := at_signal.folded_values(column, low[column], high[column])) is not None:
             # One that only the signal's fit shows may still be of the background, and so have a table.
             with_signal, without = (Fold.of(likelihood, column, values, point) for point in (signal, null))
-            is_shared = np.allclose(*(np.diff(own.table, axis=0) for own in (with_signal, without)))
+            is_shared = np.allclose(np.diff(with_signal.table, axis=0), np.diff(without.table, axis=0))
             folds[column] = replace(without, moves_signal=not is_shared)
     return folds

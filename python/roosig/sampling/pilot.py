@@ -32,6 +32,8 @@ SAME_Z = 0.01
 # miss a toy's largest q, which lowers p; one that is too wide costs time.
 # The first toys are fitted at every branch: about so many fits, for a number of toys within these limits.
 FULL_FITS, FEWEST_IN_FULL, MOST_IN_FULL = 1500, 3, 24
+# Where `toy_cost` is above the first number, they are at most so many, or they would take longer than the run.
+DEAR_TOY, MOST_DEAR_IN_FULL = 1e6, 8
 # The others try these margins in turn, until one is this many times what any toy needed.
 TRIAL_MARGINS, TRIAL_HEADROOM = (0.6, 2.0, 100.0), 1.5
 # The run takes this multiple of what was needed, plus the slack up to a limit, plus a least margin.
@@ -115,7 +117,8 @@ class PilotFits:
     @classmethod
     def of(cls, search: Search, batch: Batch, ranking: Ranking, order: Array) -> "PilotFits":
         """Fit the toys in ``order``: the first at every branch, and the others with a margin that is wide enough."""
-        in_full = int(np.clip(FULL_FITS / len(search.quick), FEWEST_IN_FULL, MOST_IN_FULL))
+        most = MOST_IN_FULL if toy_cost(search.fitter.likelihood) < DEAR_TOY else MOST_DEAR_IN_FULL
+        in_full = int(np.clip(FULL_FITS / len(search.quick), FEWEST_IN_FULL, most))
         final, is_screened = search.final_ranking(batch, ranking), isinstance(search, ScreenedSearch)
 
         def fitted(rows: Array, margin: float) -> RatioFits:

@@ -44,8 +44,8 @@ def fit_cost(likelihood: Likelihood) -> int:
 
 def graph_work(likelihood: Likelihood) -> float:
     """How many times dearer an evaluation is than the number of nodes says, as with a formula for each bin."""
-    functions = sum(term.evaluator.functions for term in likelihood.terms if term.spec.channel and not term.family)
-    return max(FUNCTION_COST * functions / likelihood.size, 1)
+    functions = [term.evaluator.functions for term in likelihood.terms if term.spec.channel and not term.family]
+    return max(FUNCTION_COST * sum(functions) / likelihood.size, 1)
 
 
 def _is_plainly_lowest(likelihood: Likelihood, weights: Array, point: Array, moving: Array) -> bool:
