@@ -21,7 +21,7 @@ SETTINGS = {
 }
 # The time of a toy is the difference between runs with so many, which leaves out starting and the observed fits.
 TOYS = {"htt": (10, 110), "mcstat": (50, 850)}
-SAME_Z, PRECISION = 0.01, 0.05
+SAME_Z, PRECISION, REPEATS = 0.01, 0.05, 2
 # The one that the workspaces store. Combine would set MH to 120.
 MASS = 125
 
@@ -38,8 +38,13 @@ def scratch():
             os.chdir(before)
 
 
+def fastest(*words):
+    """These processes are short, and the time to load ROOT varies much."""
+    return min(process(*words) for _ in range(REPEATS))
+
+
 def ours(path, *words):
-    seconds, _, output = process("roosig", "local", path, "--json", *words)
+    seconds, _, output = fastest("roosig", "local", path, "--json", *words)
     return seconds, json.loads(output)
 
 
@@ -48,7 +53,7 @@ def significances(path):
     found = {}
     for name, words in SETTINGS.items():
         with scratch():
-            seconds, _, output = process("combine", "-M", "Significance", path, "-m", MASS, *words)
+            seconds, _, output = fastest("combine", "-M", "Significance", path, "-m", MASS, *words)
         found[name] = seconds, float(re.search(r"^Significance: (\S+)", output, re.MULTILINE)[1])
     return {name: own for name, own in found.items() if abs(own[1] - found["defaults"][1]) < SAME_Z}
 
@@ -56,7 +61,7 @@ def significances(path):
 def seconds_for_a_toy(path, settings, counts):
     words = ["-M", "HybridNew", "--LHCmode", "LHC-significance", "-i", 1, "-s", 1, *settings]
     with scratch():
-        few, many = (process("combine", path, *words, "-T", count)[0] for count in counts)
+        few, many = (fastest("combine", path, *words, "-T", count)[0] for count in counts)
     return (many - few) / (counts[1] - counts[0])
 
 

@@ -11,6 +11,7 @@ import roosig
 import truths
 from builders import ROOT
 from roosig import InputError
+from roosig.roofit.envelopes import floating_envelopes
 from truths import assert_p
 
 
@@ -394,6 +395,19 @@ def test_fractions_read_as_yields_are_refused():
 def test_data_that_the_null_cannot_give():
     with pytest.raises(InputError, match="expects none"):
         q_of(b.counting(3, 0))
+
+
+@pytest.mark.skipif(not hasattr(ROOT, "RooMultiPdf"), reason="this ROOT has no RooMultiPdf")
+def test_the_penalties_of_a_multi_pdf_are_roofits():
+    ws = b.workspace("Exponential::one(x[0,9], c[-1,-2,0])", "Gaussian::two(x, a[1,0,2], s[1,1,2])")
+    index = ROOT.RooCategory("index", "")
+    multi = ROOT.RooMultiPdf("bkg", "", index, ROOT.RooArgList(ws.pdf("one"), ws.pdf("two")))
+    multi.setCorrectionFactor(0.8)
+    penalties = floating_envelopes(multi)["index"][1]
+    assert penalties[1] - penalties[0] == pytest.approx(0.8)
+    for state, penalty in enumerate(penalties):
+        index.setIndex(state)
+        assert penalty == multi.getCorrection()
 
 
 @pytest.mark.skipif(not hasattr(ROOT, "RooMultiPdf"), reason="this ROOT has no RooMultiPdf")

@@ -84,15 +84,6 @@ def _typed(node: Any) -> Any:
     return node
 
 
-def with_header(node: Any, name: str) -> Any:
-    """A node with the methods of that class, even if headers are being skipped."""
-    parses = root().gInterpreter.SetClassAutoparsing(True)
-    try:
-        return root().bind_object(root().addressof(node), name)
-    finally:
-        root().gInterpreter.SetClassAutoparsing(parses)
-
-
 @cache
 def _collection(name: str) -> Any:
     """ROOT's module looks a class up anew each time, which takes longer than most calls."""

@@ -14,9 +14,10 @@ from roosig.roofit.channels import Splitter, observed_in
 from roosig.roofit.choices import Options, choose, pick
 from roosig.roofit.combine import is_from_combine, open_ranges, without_masked
 from roosig.roofit.constraints import attached, constraint_terms, detached
+from roosig.roofit.envelopes import floating_envelopes
 from roosig.roofit.ranges import wanted_ranges
 from roosig.roofit.saved_data import saved_data
-from roosig.roofit.session import by_name, components, inheriting, members, private_copies, variables, with_header
+from roosig.roofit.session import by_name, components, inheriting, members, private_copies, variables
 from roosig.roofit.stored_nll import StoredModel
 from roosig.roofit.stored_term import Parameter, StoredTerm
 from roosig.roofit.table import Table
@@ -72,26 +73,6 @@ class Structure:
             elif term.observables and carried.keys() >= set(term.observables):
                 found[name] = np.array([[carried[key].getVal() for key in term.observables]])
         return found
-
-
-def multi_pdfs(pdf: Any) -> list[tuple[Any, Any]]:
-    """Each RooMultiPdf in a pdf, with its index."""
-    found = [with_header(node, "RooMultiPdf") for node in inheriting(pdf, "RooMultiPdf")]
-    return [(node, next(server for server in node.servers() if server.isCategory())) for node in found]
-
-
-def _envelopes(pdf: Any) -> dict[str, tuple[int, Array]]:
-    found: dict[str, tuple[int, Array]] = {}
-    for multi, index in multi_pdfs(pdf):
-        if index.isConstant():
-            continue
-        stored, penalties = index.getCurrentIndex(), []
-        for state in range(multi.getNumPdfs()):
-            index.setIndex(state)
-            penalties.append(multi.getCorrection())
-        index.setIndex(stored)
-        found[index.GetName()] = stored, found.get(index.GetName(), (0, 0))[1] + np.array(penalties)
-    return found
 
 
 def read_structure(workspace: Any, options: Options, where: str) -> Structure:
@@ -172,7 +153,7 @@ def read_structure(workspace: Any, options: Options, where: str) -> Structure:
         {term.name: term for term in terms},
         parameters,
         pois,
-        _envelopes(pdf),
+        floating_envelopes(pdf),
         tuple(notes),
         nodes,
         owners,

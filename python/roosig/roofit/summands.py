@@ -14,9 +14,11 @@ from roosig.basics.arrays import Array, distinct_rows
 from roosig.roofit.function import Function
 from roosig.roofit.session import factors, inheriting, members, root, variables
 from roosig.roofit.stored_term import StoredTerm
+from roosig.roofit.templates import steps_of
 
-# The rule has so many Gauss-Legendre nodes in each bin, or in each of at least so many equal parts of the bins. If
-# that is too coarse, the check against createNLL fails, and RooFit evaluates the channel.
+# The rule has so many Gauss-Legendre nodes in each of at least so many parts of the range. Those divide the bins, or
+# join them where no factor has steps. If that is too coarse, the check against createNLL fails, and RooFit evaluates
+# the channel.
 ORDER, FEWEST_PARTS = 2, 256
 # RooFit's own absolute tolerance of 1e-7 is coarse for a small integral. These are the ones for the check.
 LEAST_INTEGRAL, PRECISE = 1e-100, 1e-9
@@ -24,6 +26,10 @@ LEAST_INTEGRAL, PRECISE = 1e-100, 1e-9
 
 def _shapes(pdf: Any, observable: str) -> list[Any]:
     return [factor for factor in factors(pdf) if observable in variables(factor)]
+
+
+def _has_steps(pdf: Any, observable: str, bin_edges: Array) -> bool:
+    return len(steps_of(pdf, variables(pdf)[observable], bin_edges)[0]) > 2
 
 
 def has_product(pdf: Any, term: StoredTerm) -> bool:
@@ -65,9 +71,11 @@ class _Part:
 
     def __call__(self, points: Array, nodes: Array | None = None) -> Array:
         own = points[:, self._own]
-        if np.all(own == own[0]):
+        if len(own) == 1 or (own == own[0]).all():
             return self._function(points[:1], nodes)[0]
         first, place = distinct_rows(own)
+        if len(first) == len(points):
+            return self._function(points, nodes)[0]
         return np.asarray(self._function(points[first], nodes)[0][place])
 
 
@@ -77,6 +85,9 @@ class Summands:
     def __init__(self, pdf: Any, term: StoredTerm, names: Sequence[str]) -> None:
         assert term.bins
         (edges,), observables = term.bins.edges, term.observables
+        products = [own for summand in members(pdf.pdfList()) if len(own := _shapes(summand, observables[0])) > 1]
+        if not any(_has_steps(shape, observables[0], edges) for shapes in products for shape in shapes):
+            edges = np.union1d(edges[:: max((len(edges) - 1) // FEWEST_PARTS, 1)], edges[-1])
         parts = -(-FEWEST_PARTS // (len(edges) - 1))
         along, weights = np.polynomial.legendre.leggauss(ORDER)
         shares = (np.arange(parts)[:, None] + (along + 1) / 2).ravel() / parts

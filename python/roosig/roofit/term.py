@@ -10,11 +10,11 @@ from roosig.basics.arrays import Array, distinct_edges
 from roosig.basics.errors import InputError
 from roosig.model.parameters import MEMBER, Parameters
 from roosig.roofit.binning import is_poisson_sum
+from roosig.roofit.envelopes import choices, multi_pdfs
 from roosig.roofit.function import Function
 from roosig.roofit.series import Series
 from roosig.roofit.session import arg_set, count_components, inheriting, members, owned, root, variables
 from roosig.roofit.stored_term import StoredTerm
-from roosig.roofit.structure import multi_pdfs
 from roosig.roofit.summands import Summands, has_product
 
 
@@ -34,7 +34,7 @@ class CompiledTerm:
         if envelopes := multi_pdfs(term.pdf):
             self._customizer = root().RooCustomizer(term.pdf, "chosen")
             for multi, index in envelopes:
-                chosen = multi.getPdf(int(point.get(index.GetName(), index.getCurrentIndex())))
+                chosen = choices(multi)[int(point.get(index.GetName(), index.getCurrentIndex()))]
                 self._customizer.replaceArg(multi, chosen)
             self.pdf = chosen if multi.GetName() == term.pdf.GetName() else self._customizer.build()
 

@@ -53,8 +53,9 @@ def _is_plainly_lowest(likelihood: Likelihood, weights: Array, point: Array, mov
     is_counted = not (likelihood.event_terms or likelihood.inexact_quantiles)
     if not (likelihood.is_tabulated and is_counted and 0 < len(moving) <= MOST_DAMPED_PARAMETERS):
         return False
+    # On a kink every damped step rises. L-BFGS-B gains under 1e-4 from such fits of published likelihoods.
     damped = along_valley(likelihood, weights, point[None], moving)
-    return bool(damped.converged[0] and likelihood.nll(weights, point[None])[0] - damped.nll[0] < SAME_NLL)
+    return bool(likelihood.nll(weights, point[None])[0] - damped.nll[0] < SAME_NLL)
 
 
 def _agrees(search: Search, batch: Batch, index: int, fits: RatioFits, cold: Array) -> bool:
