@@ -16,6 +16,7 @@ import models
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 # An installed package has its bytecode, so a timed process should not compile roosig.
 compileall.compile_dir(Path(__file__).parent.parent / "python", quiet=1)
+MASSES = {"m": "105:155:101"}
 # A child's peak memory starts from its parent's, so a small process stands between.
 LAUNCHER = """
 import os, sys, time
@@ -36,6 +37,14 @@ def process(*words):
     return *map(float, figures.split()), output
 
 
+def verb(path, scan):
+    return [
+        "global" if scan else "local",
+        path,
+        *(word for item in scan.items() for word in ("--scan", "=".join(item))),
+    ]
+
+
 def ideal_toys(precision):
     """What a peer is granted: ideal importance sampling of a Gaussian tail at 5 sigma."""
     return 2300 * (0.05 / precision) ** 2
@@ -54,18 +63,18 @@ def row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def main(description, parts, on_request=()):
+def main(description, parts):
     """Call the chosen parts with a function that gives the path of a model by its name."""
-    usual, parts = [part.__name__ for part in parts], {part.__name__: part for part in (*parts, *on_request)}
+    parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all but the very slow")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument(
         "--models", nargs="*", default=[], help="folders whose NAME.root files replace the built models"
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         find = partial(models.find, folders=[Path(folder).resolve() for folder in arguments.models], scratch=scratch)
-        for name in arguments.parts or usual:
+        for name in arguments.parts or parts:
             try:
                 parts[name](find)
             except models.NotGiven as error:

@@ -12,11 +12,11 @@ from scipy import stats
 
 import peers
 import roosig
-from harness import ideal_toys, main, process, row, table, timed
+from harness import MASSES, ideal_toys, main, process, row, table, timed, verb
+from interfaces import interfaces, verbs
 from published import five_sigma, patchset, published
 from pyhf_peer import TunedPyhf
 
-MASSES = {"m": "105:155:101"}
 HEADLINE = [
     ("diphoton", MASSES, 0.01),
     ("histfactory_100", {}, 0.02),
@@ -35,14 +35,6 @@ SCALING = [
     *((name, {"m": "105:155:51"}) for name in ("channels_100", "channels_300")),
     ("dijet_per_bin", {"mX": "1500:6500:51", "width": "0:0.15:4"}, "--set", "jes=0"),
 ]
-
-
-def verb(path, scan):
-    return [
-        "global" if scan else "local",
-        path,
-        *(word for item in scan.items() for word in ("--scan", "=".join(item))),
-    ]
 
 
 def agreeing_loop(path, scan, two_sided=False):
@@ -182,48 +174,12 @@ def covariance(find):
         row(f"global p to 1% at Z = {z}", f"{timed(lambda z=z: roosig.conditioned_p(found, z))[1]:.3f} s", "", "")
 
 
-def interfaces(find):
-    path, scratch = find("diphoton"), find("three_pois").parent
-    model, macros = roosig.load_model(path), process("roosig", "macros")[2].strip()
-    roosig.scan(model, MASSES)
-    table("diphoton, 101 points, Z = 3", "Command line", "Python, ROOT loaded", "Macro")
-    for options in (
-        {"method": "toys"},
-        {"method": "plain-toys"},
-        {"method": "gp"},
-        {"method": "gp", "covariance": "linear"},
-        {"method": "gp", "covariance": "toys"},
-        {"method": "gross-vitells"},
-    ):
-        words = [word for name, value in (options | {"z-local": "3"}).items() for word in (f"--{name}", value)]
-        macro = f'{macros}/roosig_global.C("{path}", "m={MASSES["m"]}", {{{json.dumps(words)[1:-1]}}})'
-        python = timed(lambda options=options: roosig.global_significance(model, MASSES, z_local=3, **options))[1]
-        times = process("roosig", *verb(path, MASSES), *words)[0], python, process("root", "-l", "-b", "-q", macro)[0]
-        row(", ".join(options.values()), *(f"{seconds:.2f} s" for seconds in times))
-    table("Whole process", "Time", "Memory")
-    shards, million = [scratch / f"shard{index}.root" for index in range(4)], scratch / "million.root"
-    for index, shard in enumerate(shards):
-        roosig.local_significance(find("counting"), toys=10**6, seed=1, shard=(index, 4), output=shard)
-    grid = {"m": "105:155:100", "width": "1:5:100"}
-    for name, words in {
-        "`roosig --help`": ["roosig", "--help"],
-        "`import ROOT`, and its first use": ["python", "-c", "import ROOT; ROOT.gROOT.GetName()"],
-        "counting, 5%": ["roosig", "local", find("counting")],
-        "series of 21 HistFactory files, toys": ["roosig", *verb(find("series"), {"m": "30:70:21"})],
-        "100 × 100 grid, `gp` with `linear`": ["roosig", *verb(path, grid), "--method", "gp", "--covariance", "linear"],
-        "1,200 bins, `gp` with `asimov`": ["roosig", *verb(find("bins_1200"), MASSES), "--method", "gp"],
-        "merge a million toys": ["roosig", "merge", *shards, "-o", million],
-        "show a million toys": ["roosig", "show", million],
-        "plot a million toys": ["roosig", "plot", million],
-    }.items():
-        seconds, megabytes, _ = process(*words)
-        row(name, f"{seconds:.2f} s", f"{megabytes:.0f} MB")
-
-
 if __name__ == "__main__":
     main(
         __doc__,
-        [headline, published, five_sigma, unbinned, other_peers, covariance, others, scaling, small, interfaces],
-        [patchset],
+        [
+            *(headline, published, five_sigma, patchset, unbinned, other_peers, covariance),
+            *(others, scaling, small, interfaces, verbs),
+        ],
     )
     print("\n† extrapolated")

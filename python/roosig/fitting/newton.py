@@ -39,6 +39,9 @@ LONGEST_STEP, GROWTH = 100, 3.0
 SUFFICIENT_FALL = 0.05
 # A refused step shrinks to a share of its length in this range.
 SHRINK_RANGE = (0.2, 0.5)
+# In a template model, a step is refused if it takes a rate below this share of both what it was and its count. A step
+# that gains elsewhere can put a gamma on its bound, and each later step would then only double it.
+COLLAPSED = 0.1
 # A fit that has to beat another gives up if this multiple of its EDM would not get it there.
 HOPE = 3.0
 # Elements of the work arrays. Small chunks stay in the cache; many terms need large ones to repay their calls.
@@ -188,6 +191,8 @@ class _Descent:
         self.collisions, self.stalls = np.zeros((2, len(points)), int)
         # Damped steps cannot fit events, and tabulated channels have kinks, which shorten steps without any valley.
         self.may_stall = all(type(own.term) is BinTerm for own in derivatives.terms)
+        self._guarded = np.flatnonzero(likelihood.is_counted & likelihood.has_templates)
+        self._counts = weights[:, self._guarded] / likelihood.volume[self._guarded]
 
     def run(self, steps: Any, most: int, patient: bool, to_beat: Array) -> Fits:
         """``steps`` are `_DenseSteps` or `_LowRankSteps`."""
@@ -242,6 +247,9 @@ class _Descent:
             rates = self.likelihood.rates(trial)
             nll = self.likelihood.nll(self.weights[datasets], trial, rates)
             fall, linear = self.nll[datasets] - nll, -length[trying] * slope[trying]
+            if len(bins := self._guarded):
+                before = np.minimum(self.rates.nodes[datasets[:, None], bins], self._counts[datasets])
+                fall[(rates.nodes[:, bins] < COLLAPSED * before).any(axis=1) & (fall > 0)] = 0
             good = fall > SUFFICIENT_FALL * linear
             if not attempt:
                 self.collisions[datasets] += np.isinf(nll)

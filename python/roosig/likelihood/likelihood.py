@@ -118,6 +118,10 @@ class Likelihood:
             isinstance(term, TemplateTerm | SharedQuantile) or not term.evaluator.suits_minuit for term in self.terms
         )
 
+    @cached_property
+    def has_templates(self) -> bool:
+        return any(isinstance(term, TemplateTerm) for term in self.terms)
+
     @property
     def inexact_quantiles(self) -> list[tuple[int, SharedQuantile]]:
         """The constraints whose exact fits need each toy's own value; see `on_events`."""

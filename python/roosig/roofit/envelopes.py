@@ -24,7 +24,8 @@ def choices(multi: Any) -> list[Any]:
 def _penalties(multi: Any) -> Array:
     """What `getCorrection` gives for each state."""
     address = root().addressof(multi) + multi.IsA().GetRealData("cFactor").GetThisOffset()
-    return ctypes.c_double.from_address(address).value * np.array([own.getVal() for own in arguments(multi, "_corrs")])
+    factor = ctypes.c_double.from_address(address).value
+    return np.array([factor * own.getVal() for own in arguments(multi, "_corrs")])
 
 
 def floating_envelopes(pdf: Any) -> dict[str, tuple[int, Array]]:

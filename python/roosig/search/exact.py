@@ -58,9 +58,9 @@ class Search:
     quick: QuickStatistic
     margin: float = np.inf
     slack: float = 0.0
-    # The numbers of steps that a rough fit may take. Published likelihoods need from three to eight for Z to about 0.1.
+    # The numbers of steps that a rough fit may take. Published likelihoods need from three to twelve for Z to 0.1.
     # With none, it is the NLL where the quick statistic's step ends.
-    rough_steps: ClassVar[tuple[int, ...]] = (0, 1, 2, 3, 4, 6, 8)
+    rough_steps: ClassVar[tuple[int, ...]] = (0, 1, 2, 3, 4, 6, 8, 12)
 
     @property
     def has_further_starts(self) -> bool:
