@@ -113,6 +113,15 @@ class Fitter:
             pending = pending[(best.nll[pending] < before - SAME_NLL) & (len(parameters.envelopes) > 1)]
         return best
 
+    def retry(
+        self, batch: Batch, datasets: Array, fits: Fits, rows: Array, start: Array, moving: Array, scale: Array
+    ) -> Array:
+        """Improve some ``rows`` of the fits in place, from another start for each. Return those that have gained."""
+        rows = fits.improve(rows, self._rivals(batch, datasets[rows], start, moving, scale[rows], fits.nll[rows]))
+        if len(rows):
+            fits.improve(rows, self.fit(batch, datasets[rows], fits.points[rows], moving, scale[rows]))
+        return rows
+
     def _lowest(
         self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
     ) -> Fits:

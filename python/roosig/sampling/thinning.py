@@ -13,13 +13,12 @@ from roosig.search.rough import rough_fits
 # Any chance above zero leaves p unbiased, so these change only the time and the precision of the p(q) curve.
 # The choices for the chance of a fit far from the threshold, and for the band as multiples of the typical error.
 FLOORS, BANDS = np.geomspace(0.01, 1, 13), np.geomspace(0.3, 4, 16)
-# A rough fit fails badly for about one toy in a hundred, which a pilot can overlook. So it has at least this floor.
+# A rough fit fails badly for about one toy in a hundred, which a pilot can overlook. So it has this floor.
 # The error of a light toy costs little, so that keeps only the second number as a share of the floor.
 ROUGH_FLOOR, LIGHT_FLOOR = 0.04, 0.5
 # The narrowest band, in Z. It allows for ties and for the fits' own tolerance.
 LEAST_BAND = 0.003
 # A run meets larger errors than its pilot. So those are enlarged by the first factor, and the worst by the second.
-# A rough fit has its floor for that.
 ERROR_HEADROOM, WORST_HEADROOM = 1.2, 2.0
 # The steps of the integral over the distance from the threshold, and of that over the toys.
 DISTANCES, QUANTILES = 100, 1000
@@ -83,17 +82,19 @@ class Thinning:
             errors: Their exact significances less the quick ones, for those near the threshold.
             toy_cost: That of a toy without its exact fit, where that fit costs 1.
         """
-        headroom, worst, least = (
-            (ERROR_HEADROOM, WORST_HEADROOM, 0) if self.rough_steps is None else (1, 1, ROUGH_FLOOR)
-        )
-        z, sizes = max(self.z, 1), np.sort(np.abs(errors)) * headroom + LEAST_BAND
-        sizes[-1] *= worst
+        z, sizes, is_rough = max(self.z, 1), np.sort(np.abs(errors)) + LEAST_BAND, self.rough_steps is not None
+        if is_rough:
+            # Its floor is there for a lone failure.
+            sizes[-1] = sizes[-2:].min()
+        else:
+            sizes = np.sort(np.abs(errors)) * ERROR_HEADROOM + LEAST_BAND
+            sizes[-1] *= WORST_HEADROOM
         edges = np.linspace(0, 1, DISTANCES + 1) ** 2 * sizes[-1]
         distances = (edges[1:] + edges[:-1]) / 2
         slipping = np.diff(edges) * (1 - np.searchsorted(sizes, distances) / len(sizes))
         # [band, floor, distance or toy]
         bands = np.maximum(BANDS * sizes.mean(), LEAST_BAND)[:, None, None]
-        floors = np.maximum(FLOORS, least)[:, None]
+        floors = np.array([ROUGH_FLOOR] if is_rough else FLOORS)[:, None]
         variance = 1 + 2 * z * (1 / _chance(distances, bands, floors) - 1) @ slipping
         # Few toys of a pilot lie within a narrow band, so each is smeared over its neighbourhood.
         smeared = (z_quick - self.z + np.linspace(-1, 1, DISTANCES)[:, None] / z).ravel()

@@ -18,6 +18,8 @@ NODE_TOLERANCE = 0.02
 MOST_EXHAUSTIVE = 1000
 # A smaller q is rounding, and counts as zero.
 LEAST_Q = 1e-8
+# A free fit and its null take so many turns at most in starting from each other. Nearly all end after two.
+MOST_EXCHANGES = 4
 # The share of the margin within which rough fits try branches. Exact fits correct any miss.
 ROUGH_MARGIN_SHARE = 0.25
 
@@ -124,6 +126,7 @@ class Search:
         nulls = Fits.unfitted(quick.nulls.points[:0])
         done, best_z, top = np.zeros(ranking.z.shape, bool), np.zeros(len(datasets)), ranking.z.max(axis=1)
         place, branch, pieces = np.arange(len(datasets)), ranking.z.argmax(axis=1), []
+        null_nll = list[Array]()
         if np.isinf(self.margin):
             place, branch = np.nonzero(ranking.z > (-np.inf if len(quick) <= MOST_EXHAUSTIVE else OVERSHADOWED))
         while len(place):
@@ -137,17 +140,41 @@ class Search:
                 null_row[new_place, new_null] = len(nulls.nll) + np.arange(len(own))
                 nulls = nulls + fits
             starts = quick.signal_starts(batch.weights, datasets[place], branch, ranking.level[place, branch])
-            pieces.append(self._fit_branches(batch, datasets, place, branch, starts, nulls[null_row[place, null]]))
+            own_nulls = nulls[null_row[place, null]]
+            pieces.append(self._fit_branches(batch, datasets, place, branch, starts, own_nulls))
+            nulls.improve(null_row[place, null], own_nulls)
+            null_nll.append(own_nulls.nll)
             done[place, branch] = True
             np.maximum.at(best_z, place, np.sqrt(pieces[-1].q))
             threshold = np.minimum(best_z + self.slack, np.maximum(top, 0)) - self.margin
             place, branch = np.nonzero(~done & (ranking.z > threshold[:, None]))
-        return RatioFits.joined(pieces)
+        found = RatioFits.joined(pieces)
+        # A lower null that one branch has led to holds for all that share it.
+        lowest = nulls[null_row[found.dataset, quick.null_of[found.branch]]]
+        rows = np.flatnonzero((gain := np.concatenate(null_nll) - lowest.nll) > 0)
+        found.q[rows], found.null[rows] = np.maximum(found.q[rows] - 2 * gain[rows], 0), lowest.points[rows]
+        return found
+
+    def _exchange(self, batch: Batch, datasets: Array, fits: Fits, nulls: Fits, scale: Array) -> None:
+        """Start the free and the null fit from each other's background, and improve them in place.
+
+        A minimum that only one of them has found would pass for a signal, or hide one.
+        """
+        parameters = self.fitter.likelihood.parameters
+        shared, rows = [*parameters.background, *parameters.envelopes], np.arange(len(fits))
+        for turn in range(MOST_EXCHANGES):
+            one, other, moving = (nulls, fits, parameters.nuisances) if turn % 2 else (fits, nulls, parameters.free)
+            if not len(rows := rows[np.isfinite(nulls.nll[rows]) & (fits.nll[rows] < nulls.nll[rows] - TIE)]):
+                break
+            start = one.points[rows]
+            start[:, shared] = other.points[rows][:, shared]
+            gained = self.fitter.retry(batch, datasets, one, rows, start, moving, scale)
+            rows = gained if turn else rows
 
     def _fit_branches(
         self, batch: Batch, datasets: Array, place: Array, branch: Array, starts: Starts, nulls: Fits
     ) -> RatioFits:
-        """The free fit of ``datasets[place[i]]`` on ``branch[i]``, and its q against ``nulls[i]``."""
+        """The free fit of ``datasets[place[i]]`` on ``branch[i]``, and its q against ``nulls[i]``; that may fall."""
         parameters, own, (*_, scale) = self.fitter.likelihood.parameters, datasets[place], starts
         fits = self._fit(batch, own, starts, parameters.free)
         if len(rows := np.flatnonzero(~(fits.nll < nulls.nll + TIE / 2))):
@@ -156,6 +183,8 @@ class Search:
             shared = [*parameters.free, *parameters.envelopes]
             again[:, shared] = nulls.points[rows][:, shared]
             fits[rows] = self.fitter.fit(batch, own[rows], again, parameters.free, scale[rows])
+        if self.fitter.is_on_nodes and (self.fitter.folds or self.fitter.restarts):
+            self._exchange(batch, own, fits, nulls, np.broadcast_to(scale, (len(own), len(parameters.free))))
         q = 2 * (nulls.nll - fits.nll)
         converged = fits.converged & nulls.converged & np.isfinite(q) & (q > -2 * TIE)
         strengths = parameters.strengths

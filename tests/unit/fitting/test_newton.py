@@ -21,7 +21,7 @@ def test_a_gamma_that_must_fall_far_is_not_thrown_onto_its_bound():
         likelihood = likelihood_of(p.workspace({"SR": samples}, {"SR": [count]}))
         parameters, start = likelihood.parameters, point_of(likelihood, mu=0)[None]
         fits = newton(
-            likelihood, likelihood.observed().weights, start, parameters.nuisances, parameters.scale, steps=12
+            likelihood, likelihood.observed().weights, start, parameters.nuisances, parameters.scale, steps=20
         )
     # The slope of the NLL, fakes + tau - count * fakes / (fakes * gamma + 2) - tau / gamma, vanishes at this root.
     truth = np.roots([(fakes + tau) * fakes, 2 * (fakes + tau) - (count + tau) * fakes, -2 * tau]).max()
