@@ -240,7 +240,7 @@ def find_folds(likelihood: Likelihood, nominal: Nominal, columns: Array, null: A
         if (values := at_null.folded_values(column, low[column], high[column])) is not None:
             folds[column] = Fold.of(likelihood, column, values, null)
         elif (values := at_signal.folded_values(column, low[column], high[column])) is not None:
-            # One that only the signal's fit shows may still be of the background, and so have a table.
+            # One that only the signal's fit shows may still be of the background.
             with_signal, without = (Fold.of(likelihood, column, values, point) for point in (signal, null))
             is_shared = np.allclose(np.diff(with_signal.table, axis=0), np.diff(without.table, axis=0))
             folds[column] = replace(without, moves_signal=not is_shared)

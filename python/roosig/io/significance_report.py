@@ -125,11 +125,12 @@ def lines(result: Record) -> Iterator[tuple[str, str]]:
     if result.covariance:
         yield from _field_lines(result)
     yield from _fit_lines(result)
-    is_thin = 0 < result.effective_toys < FEWEST_EFFECTIVE
-    thin = "So few toys count that p may be much larger than its error says. Throw more." if is_thin else None
-    is_rough = result.kind == "global" and FEWEST_EFFECTIVE**-0.5 < result.local_relative_error < math.inf
-    rough = "So few toys count in the local p that it may be much larger. `roosig local` at that point throws more."
-    yield from run_lines(result, filter(None, [thin, rough * (is_rough and not is_thin), result.comparison]))
+    thin = None
+    if 0 < result.effective_toys < FEWEST_EFFECTIVE:
+        thin = "So few toys count that p may be much larger than its error says. Throw more."
+    elif result.kind == "global" and FEWEST_EFFECTIVE**-0.5 < result.local_relative_error < math.inf:
+        thin = "So few toys count in the local p that it may be much larger. `roosig local` at that point throws more."
+    yield from run_lines(result, filter(None, [thin, result.comparison]))
 
 
 def scan_table(result: Record) -> str:

@@ -144,9 +144,6 @@ class Gaussians(Constraints):
     def variance(self, rates: Array) -> Array:
         return np.broadcast_to(self.volume, rates.shape)
 
-    def curvature(self, weights: Array, rates: Array) -> Array:
-        return self.volume
-
     def _means(self, rates: Array) -> Array:
         return np.asarray(self._observed + self._widths * np.log(rates[:, ::2] / rates[:, 1::2]) / 2)
 

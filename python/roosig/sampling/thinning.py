@@ -26,8 +26,12 @@ DISTANCES, QUANTILES = 100, 1000
 TINY_DISTANCE = 1e-12
 
 
+def _closeness(distance: Array, band: Array | float, floor: Array | float) -> Array:
+    return np.asarray(np.maximum((band / (np.abs(distance) + TINY_DISTANCE)) ** 2, floor))
+
+
 def _chance(distance: Array, band: Array | float, floor: Array | float) -> Array:
-    return np.asarray(np.clip((band / (np.abs(distance) + TINY_DISTANCE)) ** 2, floor, 1))
+    return np.asarray(np.minimum(_closeness(distance, band, floor), 1))
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,7 @@ class Thinning:
             return np.ones(len(z_quick))
         excess = log_weight - self.heavy if np.isfinite(self.heavy) else np.zeros(len(z_quick))
         excess = np.where(excess < 0, excess, np.where(z_quick > self.z, 2 * excess, 0))
-        closeness = np.maximum((self.band / (np.abs(z_quick - self.z) + TINY_DISTANCE)) ** 2, self.floor)
-        chance = np.exp(np.minimum(np.log(closeness) + excess, 0))
+        chance = np.exp(np.minimum(np.log(_closeness(z_quick - self.z, self.band, self.floor)) + excess, 0))
         chance = np.maximum(chance, self.floor * (1 if self.rough_steps is None else LIGHT_FLOOR))
         return np.where(z_quick > self.above, 1, chance)
 
@@ -82,13 +85,10 @@ class Thinning:
             errors: Their exact significances less the quick ones, for those near the threshold.
             toy_cost: That of a toy without its exact fit, where that fit costs 1.
         """
-        z, sizes, is_rough = max(self.z, 1), np.sort(np.abs(errors)) + LEAST_BAND, self.rough_steps is not None
-        if is_rough:
-            # Its floor is there for a lone failure.
-            sizes[-1] = sizes[-2:].min()
-        else:
-            sizes = np.sort(np.abs(errors)) * ERROR_HEADROOM + LEAST_BAND
-            sizes[-1] *= WORST_HEADROOM
+        z, is_rough = max(self.z, 1), self.rough_steps is not None
+        sizes = np.sort(np.abs(errors)) * (1 if is_rough else ERROR_HEADROOM) + LEAST_BAND
+        # A rough fit's floor is there for a lone failure.
+        sizes[-1] = sizes[-2:].min() if is_rough else sizes[-1] * WORST_HEADROOM
         edges = np.linspace(0, 1, DISTANCES + 1) ** 2 * sizes[-1]
         distances = (edges[1:] + edges[:-1]) / 2
         slipping = np.diff(edges) * (1 - np.searchsorted(sizes, distances) / len(sizes))

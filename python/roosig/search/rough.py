@@ -6,6 +6,7 @@ import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.fitting.fitter import Fitter
+from roosig.fitting.in_windows import better_start
 from roosig.fitting.newton import Fits, newton
 from roosig.likelihood.batch import Batch
 from roosig.search.exact import RatioFits, Search
@@ -22,8 +23,7 @@ class _RoughFitter(Fitter):
         self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
     ) -> Fits:
         likelihood, weights = self.likelihood, batch.weights[datasets]
-        if spare is not None:
-            start = np.where((likelihood.nll(weights, start) < likelihood.nll(weights, spare))[:, None], start, spare)
+        start = better_start(likelihood, weights, start, spare)
         fits = newton(likelihood, weights, start, moving, scale, steps=self.steps)
         return replace(fits, converged=np.isfinite(fits.nll))
 
