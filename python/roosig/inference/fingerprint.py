@@ -85,7 +85,9 @@ def _rates(likelihood: Likelihood, members: int) -> list[float]:
     points = _points(likelihood.parameters, members, rng)
     sums = np.zeros(len(points))
     for term in likelihood.terms:
-        values = np.column_stack(term.evaluator.evaluate(points[:, term.columns], _places(term.evaluator, rng)))
+        # A term that fits evaluate without RooFit is not worth compiling for these few points.
+        evaluator = term.evaluator.one_by_one() if term.family else term.evaluator
+        values = np.column_stack(evaluator.evaluate(points[:, term.columns], _places(evaluator, rng)))
         logs = np.nan_to_num(np.log(np.abs(values) + TINY), posinf=0)
         sums += logs @ rng.standard_normal(logs.shape[1])
     return list(sums.tolist())

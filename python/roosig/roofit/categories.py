@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from roosig.basics.errors import InputError, listing
-from roosig.roofit.session import arg_set, by_name, components, factors, inheriting, labels, root, variables
+from roosig.roofit.session import (
+    arg_set,
+    by_name,
+    channel_pdf,
+    components,
+    factors,
+    inheriting,
+    labels,
+    root,
+    variables,
+)
 from roosig.roofit.table import Table
 
 
@@ -14,7 +24,7 @@ def channels_of(simultaneous: Any) -> Iterator[tuple[str, Any, dict[str, int]]]:
     """The label and pdf of each channel, and the state that it means for each category behind the index."""
     index = simultaneous.indexCat()
     for label in sorted(labels(index)):
-        if channel := simultaneous.getPdf(label):
+        if channel := channel_pdf(simultaneous, label):
             index.setLabel(label)
             yield label, channel, {name: leaf.getCurrentIndex() for name, leaf in variables(index).items()}
 
@@ -44,7 +54,7 @@ def without_switches(pdf: Any, columns: Container[str], notes: list[str]) -> Any
     for simultaneous in inheriting(pdf, "RooSimultaneous"):
         index = simultaneous.indexCat()
         if all(leaf.isConstant() and name not in columns for name, leaf in variables(index).items()):
-            if not (chosen := simultaneous.getPdf(index.getCurrentLabel())):
+            if not (chosen := channel_pdf(simultaneous, index.getCurrentLabel())):
                 raise InputError(f"{simultaneous.GetName()} has no pdf for the stored state of {index.GetName()}.")
             notes.append(f"The constant category {index.GetName()} chooses the pdf {chosen.GetName()}.")
             return without_switches(replaced(pdf, simultaneous, chosen), columns, notes)
@@ -100,7 +110,7 @@ def as_channel(workspace: Any, pdf: Any, data: Any, keep: list[Any], notes: list
             label
             for other in indexed
             for label in labels(spare[name])
-            if other.getPdf(label) and observed(other.getPdf(label)) == observed(pdf)
+            if (channel := channel_pdf(other, label)) and observed(channel) == observed(pdf)
         }
         if len(own) == 1:
             pdf = simultaneous_of(f"{pdf.GetName()}_in_{name}", spare[name], dict.fromkeys(own, pdf), keep)

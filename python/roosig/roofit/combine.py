@@ -16,7 +16,7 @@ from roosig.roofit.adjustments import matching
 from roosig.roofit.categories import replaced, simultaneous_of
 from roosig.roofit.channels import observed_factors
 from roosig.roofit.constraints import attached
-from roosig.roofit.session import inheriting, limits, members, variables
+from roosig.roofit.session import channel_pdf, inheriting, limits, loops, members, variables
 from roosig.stats.grid import is_labels
 
 # A two-sided Gaussian has nothing left beyond so many of its widths.
@@ -77,7 +77,7 @@ def without_masked(pdf: Any, columns: set[str], keep: list[Any], notes: list[str
     kept, masked, states = {}, [], {}
     for place in range(index.numBins()):
         index.setBin(place)
-        if channel := simultaneous.getPdf(label := index.getCurrentLabel()):
+        if channel := channel_pdf(simultaneous, label := index.getCurrentLabel()):
             if masks and masks[place].getVal():
                 masked.append(channel)
                 states[label] = {name: leaf.getCurrentIndex() for name, leaf in variables(index).items()}
@@ -104,7 +104,7 @@ def has_masks(workspace: Any) -> bool:
 
 def is_from_combine(workspace: Any) -> bool:
     """text2workspace.py keeps a set of the POIs, and marks each."""
-    return any(poi.getAttribute("group_POI") for poi in members(workspace.set("POI")))
+    return any(poi.getAttribute("group_POI") for poi in members(loops().named_set(workspace, "POI")))
 
 
 def open_ranges(constraints: Iterable[Any], global_observables: Container[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError, listing
 from roosig.model.conditions import Conditions, histogram_edges
-from roosig.roofit.session import arg_set, by_name, labels, loops, members, variables
+from roosig.roofit.session import arg_set, by_name, labels, loops, members, servers, variables
 from roosig.roofit.stored_term import StoredTerm
 from roosig.roofit.templates import stored_edges
 
@@ -20,7 +20,7 @@ SAME_YIELD = 1e-6
 def conditions_of(pdf: Any, columns: set[str]) -> set[str]:
     """The observables that the products in a pdf take as given, and that it has no distribution for."""
     if not pdf.InheritsFrom("RooProdPdf"):
-        inner = (server for server in pdf.servers() if server.InheritsFrom("RooAbsPdf"))
+        inner = (server for server in servers(pdf) if server.InheritsFrom("RooAbsPdf"))
         return set().union(*(conditions_of(server, columns) for server in inner))
     given, distributed = set[str](), set[str]()
     for factor in members(pdf.pdfList()):

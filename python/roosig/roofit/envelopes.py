@@ -7,13 +7,13 @@ import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.roofit.combine import arguments
-from roosig.roofit.session import inheriting, root
+from roosig.roofit.session import inheriting, root, servers
 
 
 def multi_pdfs(pdf: Any) -> list[tuple[Any, Any]]:
     """Each RooMultiPdf in a pdf, with its index."""
     found = inheriting(pdf, "RooMultiPdf")
-    return [(node, next(server for server in node.servers() if server.isCategory())) for node in found]
+    return [(node, next(server for server in servers(node) if server.isCategory())) for node in found]
 
 
 def choices(multi: Any) -> list[Any]:

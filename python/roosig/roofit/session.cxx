@@ -7,6 +7,7 @@
 #include <RooRandom.h>
 #include <RooRealVar.h>
 #include <RooRealVarSharedProperties.h>
+#include <RooSimultaneous.h>
 #include <RooStats/ModelConfig.h>
 #include <RooWorkspace.h>
 #include <RooWorkspaceHandle.h>
@@ -235,6 +236,47 @@ void steps(const RooAbsArg &top, RooRealVar &variable, RooBinning &edges, RooArg
             others.add(*node);
          delete found;
       }
+}
+
+// Each of these is one call, for which PyROOT would take far longer to compile its conversions and iterators.
+RooAbsPdf *channel(const RooSimultaneous &simultaneous, const char *label)
+{
+   return simultaneous.getPdf(label);
+}
+
+const RooArgSet *named_set(RooWorkspace &workspace, const char *name)
+{
+   return workspace.set(name);
+}
+
+void servers(const RooAbsArg &node, RooArgList &out)
+{
+   for (int k = 0, n = node.servers().size(); k < n; ++k)
+      out.add(*node.servers()[k]);
+}
+
+// Each label, with the number of its state as its title.
+void states(const RooAbsCategory &category, TObjArray &out)
+{
+   out.SetOwner();
+   for (const auto &state : category)
+      out.Add(new TNamed(state.first.c_str(), Form("%d", state.second)));
+}
+
+// Empty sets are left out. A negative `extended` leaves that choice to RooFit.
+RooAbsReal *legacy_nll(RooAbsPdf &pdf, RooAbsData &data, const RooArgSet &global_observables,
+                       const RooArgSet &conditional, const RooArgSet &constraints, int extended)
+{
+   const RooArgSet nothing;
+   RooCmdArg options[] = {RooFit::EvalBackend::Legacy(), RooFit::GlobalObservables(global_observables),
+                          RooFit::Constrain(nothing), RooFit::ConditionalObservables(conditional),
+                          RooFit::ExternalConstraints(constraints), RooFit::Extended(extended)};
+   const bool given[] = {true, true, true, conditional.size() > 0, constraints.size() > 0, extended >= 0};
+   RooLinkedList listed;
+   for (int k = 0; k < 6; ++k)
+      if (given[k])
+         listed.Add(options + k);
+   return pdf.createNLL(data, listed);
 }
 
 // A category stands for the number of its state.

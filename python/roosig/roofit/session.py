@@ -136,7 +136,19 @@ def limits(variable: Any, range_name: str = "") -> tuple[float, float]:
 
 
 def labels(category: Any) -> dict[str, int]:
-    return {str(state.first): int(state.second) for state in category}
+    loops().states(category, states := root().TObjArray())
+    return {state.GetName(): int(state.GetTitle()) for state in entries(states)}
+
+
+def servers(node: Any) -> list[Any]:
+    """What a node depends on directly."""
+    loops().servers(node, found := _collection("RooArgList")())
+    return members(found)
+
+
+def channel_pdf(simultaneous: Any, label: str) -> Any:
+    """The pdf for one state of the index; null if it has none."""
+    return _typed(loops().channel(simultaneous, label))
 
 
 def factors(pdf: Any) -> list[Any]:

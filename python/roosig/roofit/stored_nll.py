@@ -22,6 +22,7 @@ from roosig.roofit.session import (
     by_name,
     factors,
     limits,
+    loops,
     make_dataset,
     members,
     owned,
@@ -32,6 +33,9 @@ from roosig.roofit.session import (
 from roosig.roofit.stored_term import StoredTerm
 from roosig.roofit.summands import may_have_product, precise_integrals
 from roosig.roofit.table import Table
+
+# In the place of a flag, this leaves it to RooFit whether an NLL is extended.
+AS_THE_PDF_IS = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,30 +110,28 @@ class CreatedNll:
         measured = [nodes[name] for name in model.global_observables if name in nodes]
         # With no global observable at all, RooFit would integrate each constraint over its parameters, for a constant.
         self._placeholder = root().RooRealVar("roosig_no_global_observable", "", 0.0)
-        self._sets = {"GlobalObservables": arg_set([*measured, self._placeholder]), "Constrain": arg_set([])}
+        self._measured = arg_set([*measured, self._placeholder])
         outside = (nodes[constraint.GetName()] for constraint in model.external_constraints)
         self._external = arg_set([*_constraints(pdf, set(columns)), *outside])
         # A product knows its own conditions, so RooFit need not hear of one that only some channels have.
         distributed = {name for term in channels for name in term.observables if name not in term.conditional}
-        if given := {name for term in channels for name in term.conditional} - distributed:
-            self._sets["ConditionalObservables"] = arg_set(nodes[name] for name in sorted(given))
+        given = {name for term in channels for name in term.conditional} - distributed
+        self._conditional = arg_set(nodes[name] for name in sorted(given))
         extended = any(term.extended for term in channels)
         self._has_product = any(may_have_product(term) for term in channels)
         with precise_integrals() if self._has_product else nullcontext():
             self._nlls = self._created(pdf, set(columns), extended)
 
     def _created(self, pdf: Any, columns: set[str], extended: bool) -> list[Any]:
-        return [
-            piece.createNLL(
-                self._data,
-                EvalBackend="legacy",
-                **self._sets,
-                **({"ExternalConstraints": self._external} if not place and self._external.size() else {}),
-                # Left to itself, RooFit drops every channel's yield if one channel has none.
-                **({"Extended": extended} if piece.InheritsFrom("RooSimultaneous") else {}),
+        nlls = list[Any]()
+        for piece in _peeled(pdf, columns):
+            # Left to itself, RooFit drops every channel's yield if one channel has none.
+            own = extended if piece.InheritsFrom("RooSimultaneous") else AS_THE_PDF_IS
+            constraints = arg_set([]) if nlls else self._external
+            nlls.append(
+                owned(loops().legacy_nll(piece, self._data, self._measured, self._conditional, constraints, own))
             )
-            for place, piece in enumerate(_peeled(pdf, columns))
-        ]
+        return nlls
 
     def _dataset(self, model: StoredModel, columns: list[str]) -> Any:
         rows = np.column_stack([*(model.table.columns[name] for name in columns), model.table.weights])
