@@ -24,6 +24,9 @@ from roosig.likelihood.likelihood import Likelihood
 
 # Two minima whose NLLs differ by less than this are the same. It can move q by twice as much.
 SAME_NLL = 1e-3
+# A fit that comes within so many standard deviations of a known minimum, in every parameter, would end there. On
+# published likelihoods, stopping it saves a quarter of all steps, and moves the mean Z by 1e-4.
+SAME_PLACE = 0.4
 # The counts that a barrier adds to each node in turn. The last is about the error that it leaves in the NLL.
 BARRIER_COUNTS = (3e-2, 3e-3, 3e-4, 3e-5)
 # A fit whose every bin expects more events than this met a negative rate only by a wild step, and needs no barrier.
@@ -57,6 +60,13 @@ class Fitter:
     def minuit(self) -> MinuitFits | QuasiNewtonFits:
         """The second minimiser."""
         return (QuasiNewtonFits if self.likelihood.is_tabulated else MinuitFits)(self.likelihood)
+
+    @cached_property
+    def _fold_spacings(self) -> Array:
+        """For each free column, the least distance between two minima. Across a fold, that can be far below σ."""
+        spacings = np.full(len(self.likelihood.parameters.free), np.inf)
+        spacings[list(self.folds)] = [np.diff(fold.values).min() for fold in self.folds.values()]
+        return spacings
 
     @property
     def is_on_nodes(self) -> bool:
@@ -117,7 +127,7 @@ class Fitter:
         self, batch: Batch, datasets: Array, fits: Fits, rows: Array, start: Array, moving: Array, scale: Array
     ) -> Array:
         """Improve some ``rows`` of the fits in place, from another start for each. Return those that have gained."""
-        rows = fits.improve(rows, self._rivals(batch, datasets[rows], start, moving, scale[rows], fits.nll[rows]))
+        rows = fits.improve(rows, self._rivals(batch, datasets[rows], start, moving, scale[rows], fits[rows]))
         if len(rows):
             fits.improve(rows, self.fit(batch, datasets[rows], fits.points[rows], moving, scale[rows]))
         return rows
@@ -130,7 +140,7 @@ class Fitter:
         rows = np.arange(len(fits))
         for restart in self.restarts:
             starts = restarted(fits.points, restart, moving)
-            fits.improve(rows, self._rivals(batch, datasets, starts, moving, scale, fits.nll))
+            fits.improve(rows, self._rivals(batch, datasets, starts, moving, scale, fits))
         # Moving one parameter to its other side can open that of another.
         for _ in self.folds:
             rows = rows[np.isfinite(fits.nll[rows])]
@@ -138,15 +148,17 @@ class Fitter:
             place, starts = rival_starts(self.likelihood, self.folds, weights, fits.points[rows], moving)
             if not len(rows := rows[place]):
                 break
-            rows = fits.improve(rows, self._rivals(batch, datasets[rows], starts, moving, scale[rows], fits.nll[rows]))
+            rows = fits.improve(rows, self._rivals(batch, datasets[rows], starts, moving, scale[rows], fits[rows]))
         return fits
 
-    def _rivals(self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, best: Array) -> Fits:
-        """Fits that matter only if they beat the ``best`` NLL so far. Those that plainly will not are cut short."""
+    def _rivals(self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, best: Fits) -> Fits:
+        """Fits that matter only if they beat the ``best`` so far. Those that plainly will not are cut short."""
         if not self.is_on_nodes:
             return self._continuous(batch, datasets, start, moving, scale)
-        fits = newton(self.likelihood, batch.weights[datasets], start, moving, scale, to_beat=best)
-        if len(rows := np.flatnonzero(~fits.converged & (fits.blocked | (fits.nll < best)))):
+        reach = np.minimum(SAME_PLACE * scale, self._fold_spacings)
+        known = best.points[:, None, : len(self._fold_spacings)] + np.stack([-reach, reach], axis=1)
+        fits = newton(self.likelihood, batch.weights[datasets], start, moving, scale, to_beat=best.nll, known=known)
+        if len(rows := np.flatnonzero(~fits.converged & (fits.blocked | (fits.nll < best.nll)))):
             fits[rows] = self._continuous(batch, datasets[rows], fits.points[rows], moving, scale[rows])
         return fits
 

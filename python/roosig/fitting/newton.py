@@ -82,6 +82,7 @@ def newton(
     patient: bool = False,
     to_beat: Array | float = np.inf,
     steps: int = MAX_STEPS,
+    known: Array | None = None,
 ) -> Fits:
     """Minimise the NLL of each dataset.
 
@@ -94,6 +95,7 @@ def newton(
         patient: Whether a fit goes on even if it keeps meeting negative rates.
         to_beat: A fit gives up once it is plain that it will end above this NLL.
         steps: The most that a fit takes.
+        known: ``[dataset, (low, high), free column]``, a box about the minimum to beat. A fit gives up in there too.
     """
     parameters, per_bin = likelihood.parameters, likelihood.per_bin
     to_beat, scale = np.broadcast_to(to_beat, len(start)), np.broadcast_to(scale, (len(start), len(parameters.free)))
@@ -105,7 +107,8 @@ def newton(
         for piece in chunks(len(rows), elements, CHUNK + CHUNK_PER_TERM * len(likelihood.terms)):
             own = rows[piece]
             descent = _Descent(derivatives, weights[own], fits.points[own], scale[own])
-            fits[own] = descent.run(kind(len(own), derivatives.wide, patient), steps, patient, to_beat[own])
+            box = None if known is None else known[own][..., derivatives.moving]
+            fits[own] = descent.run(kind(len(own), derivatives.wide, patient), steps, patient, to_beat[own], box)
 
     rows = np.arange(len(start))
     if suits_low_rank(every):
@@ -194,7 +197,7 @@ class _Descent:
         self._guarded = np.flatnonzero(likelihood.is_counted & likelihood.has_templates)
         self._counts = weights[:, self._guarded] / likelihood.volume[self._guarded]
 
-    def run(self, steps: Any, most: int, patient: bool, to_beat: Array) -> Fits:
+    def run(self, steps: Any, most: int, patient: bool, to_beat: Array, known: Array | None) -> Fits:
         """``steps`` are `_DenseSteps` or `_LowRankSteps`."""
         moving = self.moving
         rows = np.flatnonzero(np.isfinite(self.nll) & ~self.converged)
@@ -222,8 +225,11 @@ class _Descent:
             # Where no step lowers the NLL, rounding hides the little that is left, or one parameter sits on a kink.
             is_hidden, on_kink = np.abs(promised) < NEARLY * HIDDEN_SHARE, (len(moving) == 1) & (promised > 0)
             self.converged[rows] |= ~moved & (is_hidden | on_kink)
-            steps.record(rows, self.points[rows][:, moving] - here, model)
+            steps.record(rows, (there := self.points[rows][:, moving]) - here, model)
             moved &= self.nll[rows] - HOPE * np.abs(promised) < to_beat[rows]
+            if known is not None:
+                is_outside = np.any((there < known[rows, 0]) | (there > known[rows, 1]), axis=1)
+                moved &= is_outside | (self.nll[rows] < to_beat[rows])
             is_hopeful = (self.collisions[rows] < MAX_COLLISIONS) & (self.stalls[rows] < MAX_STALLS)
             rows = rows[moved & ~self.converged[rows] & (patient | is_hopeful)]
         nll = self.likelihood.nll(self._data, self.points, self.rates) if self.profile else self.nll
