@@ -163,7 +163,7 @@ class RatioProposal:
         batch = mixture.draw(count, stream(self.seed, Stream.LEARNING, index))[0]
         if steps is None:
             return Round(mixture, batch, self._fitted(batch, np.arange(count)))
-        fits = rough_fits(self.pilot.search, batch, self.quick.rank(batch.weights), steps)
+        fits = rough_fits(self.pilot.search, batch, np.arange(count), self.quick.rank(batch.weights), steps)
         # The heaviest toys teach most, and are the likeliest to owe their place in the tail to a rough fit.
         inside = np.flatnonzero(fits.q >= self.q)
         if len(rows := inside[np.argsort(-mixture.log_weights(batch)[inside], kind="stable")[:VERIFIED_TOYS]]):

@@ -73,8 +73,10 @@ class PilotFits:
             found = replace(search, margin=margin).run(batch, rows, ranking[rows])
             return replace(found, dataset=rows[found.dataset])
 
-        rest = order[in_full:]
-        exhaustive = fitted(order[:in_full], np.inf)
+        if len(search.quick) == 1:
+            found, steps = with_effort(partial(fitted, np.sort(order), np.inf))
+            return cls(search, found, found, steps / len(order))
+        rest, exhaustive = order[in_full:], fitted(order[:in_full], np.inf)
         for margin in TRIAL_MARGINS:
             found, steps = with_effort(partial(fitted, rest, margin))
             found = exhaustive + found

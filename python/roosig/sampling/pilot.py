@@ -21,7 +21,7 @@ from roosig.sampling.thinning import Thinning
 from roosig.search.exact import RatioFits, Search
 from roosig.search.minima_check import agrees_with_minuit, fit_cost, graph_work, with_needed_restarts
 from roosig.search.quick import Ranking
-from roosig.search.rough import has_rough_fits
+from roosig.search.rough import has_rough_fits, rough_fits
 
 # Further starts add so many fits to a toy. It changes only the time.
 WORK_OF_FURTHER_STARTS = 8
@@ -38,9 +38,12 @@ LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
 # If the quick Z puts more than this share of the tail on the wrong side, a dearer one is tried. Above the second
 # share, all toys are fitted.
 MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
+# A toy gets a rough fit if its quick Z is within so many times its scatter below and above the threshold, taking that
+# scatter as at least the third number. Toys below it are heavier, so a rare slip costs more there.
+SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 2.5, 0.12
 # Drawing and ranking a toy of such a model takes as long as so many steps. With further starts, a step of an exact fit
-# takes this many times as long as one of a rough fit, since few toys share it.
-STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 3.0
+# counts for this many of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
+STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 4.0
 # Drawing and weighing a toy takes so many evaluations for each node. So many products in a matrix take as long as one.
 DRAWING_EVALUATIONS, PRODUCTS_FOR_EACH_EVALUATION = 4, 200
 # The overheads of a toy keep it from costing less than this share of its fit.
@@ -53,8 +56,23 @@ FIRST_WORK, MOST_FIRST = 1e7, 4096
 EVENT_NODE_COST = 20
 
 
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(values**2)))
+@dataclass(frozen=True, eq=False)
+class _Calibrated:
+    """An estimate ``z`` of some toys' exact Z, after a ``stretch``, and its ``errors`` near the threshold."""
+
+    z: Array
+    stretch: float
+    errors: Array
+
+    @classmethod
+    def of(cls, estimate: Array, exact: Array, near: Array) -> "_Calibrated":
+        ratios = (exact[near] + TINY_Z) / (estimate[near] + TINY_Z)
+        stretch = float(np.clip(np.median(ratios), LEAST_STRETCH, MOST_STRETCH))
+        return cls(stretch * estimate, stretch, (exact - stretch * estimate)[near])
+
+    @property
+    def scatter(self) -> float:
+        return float(np.sqrt(np.mean(self.errors**2)))
 
 
 def _slips(z: float, scatter: float) -> float:
@@ -120,26 +138,41 @@ class Pilot:
         is_discrete = likelihood.size <= FEW_COUNTS and all(term.is_counted for term in likelihood.terms)
         if is_discrete or fitter.always_minuit:
             return Thinning()
-        quick_cost = self._cost_of_quick()
-        thinning, cost, scatter = self._tuned(plain, quick_cost)
-        if _slips(plain.z, scatter) > MANY_SLIPS and likelihood.inexact_terms:
-            thinning = self._tuned(replace(plain, from_events=True), quick_cost)[0]
-        elif has_rough_fits(self.search):
-            thinning = self._roughly(plain, thinning, cost)
+        quick = self._quick(plain)
+        if _slips(plain.z, quick.scatter) > MANY_SLIPS and likelihood.inexact_terms:
+            quick = self._quick(plain := replace(plain, from_events=True))
+        plain, cost = replace(plain, stretch=quick.stretch), self._cost_of_quick()
+        is_useless = _slips(plain.z, quick.scatter) > TOO_MANY_SLIPS
+        thinning, cost = (Thinning(), 1 + cost) if is_useless else plain.tuned(quick.z, quick.errors, cost)
+        if has_rough_fits(self.search):
+            thinning = self._roughly(plain, quick, thinning, cost)
         work = max(self.cost, EVENT_NODE_COST * sum(term.size for _, term in likelihood.event_terms))
         first = int(min(FIRST_WORK / work, MOST_FIRST)) if fitter.is_on_nodes else 0
         return replace(thinning, first=first if first >= FIRST_BLOCK and thinning.rough_steps is None else 0)
 
-    def _roughly(self, plain: Thinning, best: Thinning, lowest: float) -> Thinning:
+    def _near(self, z: float) -> Array:
+        """The half of the fitted toys that lie nearest to a threshold."""
+        return np.argsort(np.abs(self.z - z))[: max(len(self.z) // 2, 1)]
+
+    def _quick(self, plain: Thinning) -> _Calibrated:
+        z = plain.quick_z(self.search, self.batch, self._sketched_ranking)[self.best.dataset]
+        return _Calibrated.of(z, self.z, self._near(plain.z))
+
+    def _roughly(self, plain: Thinning, quick: _Calibrated, best: Thinning, lowest: float) -> Thinning:
         """A thinning by rough fits, if one costs less than the ``lowest``, which is that of the ``best`` so far."""
-        last = np.inf
+        last, near = np.inf, self._near(plain.z)
+        scatter, rows = max(quick.scatter, LEAST_SCATTER), self.best.dataset[near]
+        low, high = plain.z - SIGMAS_BELOW * scatter, plain.z + SIGMAS_ABOVE * scatter
+        share = float(np.mean((quick.z > low) & (quick.z < high)))
         for count in self.search.rough_steps:
-            rough = replace(plain, rough_steps=count)
-            z_quick, steps = with_effort(partial(rough.quick_z, self.search, self.batch, self.ranking))
-            own = self._cost_of_steps(steps / len(self.batch))
-            rough, cost, scatter = self._tuned(rough, own, z_quick)
-            best, lowest = (rough, cost) if cost < lowest else (best, lowest)
-            if own > lowest / 2 or (cost > last and _slips(plain.z, scatter) < MANY_SLIPS):
+            fits, steps = with_effort(partial(rough_fits, self.search, self.batch, rows, self.ranking[rows], count))
+            z, own = quick.z.copy(), self._cost_of_steps(share * steps / len(rows))
+            z[near] = np.sqrt(fits.q)
+            rough = _Calibrated.of(z, self.z, near)
+            thinning = replace(plain, rough_steps=count, rough_window=(low, high), rough_stretch=rough.stretch)
+            thinning, cost = thinning.tuned(rough.z, rough.errors, own)
+            best, lowest = (thinning, cost) if cost < lowest else (best, lowest)
+            if own > lowest / 2 or (cost > last and _slips(plain.z, rough.scatter) < MANY_SLIPS):
                 break
             last = cost
         return best
@@ -168,18 +201,3 @@ class Pilot:
         products = self.search.quick.signal.matrix.size / PRODUCTS_FOR_EACH_EVALUATION
         work = EVENT_COST * events / len(self.batch) + DRAWING_EVALUATIONS * likelihood.size + products
         return max(work / self.cost, CHEAPEST_TOY)
-
-    def _tuned(
-        self, thinning: Thinning, quick_cost: float, z_quick: Array | None = None
-    ) -> tuple[Thinning, float, float]:
-        """Model the exact Z as ``stretch * quick Z + error``. Return a thinning for that, its cost, and the scatter."""
-        z_quick = thinning.quick_z(self.search, self.batch, self._sketched_ranking) if z_quick is None else z_quick
-        z_quick = z_quick[self.best.dataset]
-        # The half of the toys that lie nearest to the threshold.
-        near = np.argsort(np.abs(self.z - thinning.z))[: max(len(self.z) // 2, 1)]
-        ratios = (self.z[near] + TINY_Z) / (z_quick[near] + TINY_Z)
-        stretch = float(np.clip(np.median(ratios), LEAST_STRETCH, MOST_STRETCH))
-        errors = (self.z - stretch * z_quick)[near]
-        if _slips(thinning.z, _rms(errors)) > TOO_MANY_SLIPS and thinning.rough_steps is None:
-            return Thinning(), 1 + quick_cost, _rms(errors)
-        return *replace(thinning, stretch=stretch).tuned(stretch * z_quick, errors, quick_cost), _rms(errors)

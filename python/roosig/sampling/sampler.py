@@ -27,6 +27,8 @@ BLOCK_WORK, FEWEST_TOYS, MOST_TOYS = 4e7, 32, 16384
 # Fits with further starts take a hundred rounds of calls, however few they are. Where under this share of the toys is
 # sure to be fitted, blocks therefore start at this size.
 FEW_FITS, FIRST_WITH_FEW_FITS = 0.2, 768
+# The tail of such a model takes more toys than this for 5%, so the very first block may have so many.
+OPENING_TOYS = 3072
 # The cost of a user's statistic is unknown, so its blocks are small.
 USER_STATISTIC_TOYS = 256
 # A block calls each term many times. To repay that it has a toy for so many terms, up to so many toys and events.
@@ -59,7 +61,9 @@ class Sampler:
     @property
     def sizes(self) -> BlockSizes:
         if self.search.has_further_starts and self.thinning.floor < FEW_FITS and has_rough_fits(self.search):
-            return BlockSizes(max(self._largest_block, FIRST_WITH_FEW_FITS), FIRST_WITH_FEW_FITS)
+            largest = max(self._largest_block, FIRST_WITH_FEW_FITS)
+            opening = min(largest, OPENING_TOYS) if len(self.mixture.components) > 1 else 0
+            return BlockSizes(largest, FIRST_WITH_FEW_FITS, opening)
         return BlockSizes(self._largest_block)
 
     @property
@@ -112,7 +116,7 @@ class Sampler:
             return
         quick = self.search.quick
         ranking = quick.rank(batch.weights)
-        z_quick = self.thinning.quick_z(self.search, batch, ranking) * self.thinning.stretch
+        z_quick = self.thinning.quick_z(self.search, batch, ranking)
         toys.q[:] = toys.q_quick[:] = z_quick**2
         toys.grid_index[:] = quick.grid_index[ranking.z.argmax(axis=1)]
         toys.fit_chance[:] = self.thinning.chance(z_quick, toys.log_weight, int(toys.index[0]))

@@ -13,9 +13,11 @@ from roosig.search.rough import rough_fits
 # Any chance above zero leaves p unbiased, so these change only the time and the precision of the p(q) curve.
 # The choices for the chance of a fit far from the threshold, and for the band as multiples of the typical error.
 FLOORS, BANDS = np.geomspace(0.01, 1, 13), np.geomspace(0.3, 4, 16)
-# A rough fit fails badly for about one toy in a hundred, which a pilot can overlook. So it has this floor.
-# The error of a light toy costs little, so that keeps only the second number as a share of the floor.
-ROUGH_FLOOR, LIGHT_FLOOR = 0.04, 0.5
+# A rough fit fails badly for about this share of the toys, which a pilot can overlook. The best floor for those is the
+# root of that share times the cost of a toy.
+ROUGH_FAILURES = 0.025
+# The error of a light toy costs little, so that keeps only this share of the floor.
+LIGHT_FLOOR = 0.5
 # The narrowest band, in Z. It allows for ties and for the fits' own tolerance.
 LEAST_BAND = 0.003
 # A run meets larger errors than its pilot. So those are enlarged by the first factor, and the worst by the second.
@@ -40,9 +42,10 @@ class Thinning:
 
     The ``first`` toys all are, as are those ``above`` a level or within ``band`` of ``z``, and at least a ``floor`` of
     the rest. The quick significance is taken ``from_events`` where nodes are too coarse for it. With ``rough_steps``,
-    that of a rough fit takes its place. Below a ln w of ``heavy``, a toy's chance falls with its weight. One that is
-    put in the tail with more is suspect, since a quick q that is too high gives just such toys. Its chance rises with
-    the square of its weight.
+    that of a rough fit takes its place in the ``rough_window``, with a ``rough_stretch`` of its own.
+
+    Below a ln w of ``heavy``, a toy's chance falls with its weight. One that is put in the tail with more is suspect,
+    since a quick q that is too high gives just such toys. Its chance rises with the square of its weight.
     """
 
     z: float = 0.0
@@ -53,13 +56,17 @@ class Thinning:
     above: float = np.inf
     from_events: bool = False
     rough_steps: int | None = None
+    rough_window: tuple[float, float] = (-np.inf, np.inf)
+    rough_stretch: float = 1.0
     heavy: float = np.inf
 
     def quick_z(self, search: Search, batch: Batch, ranking: Ranking) -> Array:
-        """The quick significance of each toy, before the stretch."""
-        if self.rough_steps is not None:
-            return np.asarray(np.sqrt(rough_fits(search, batch, ranking, self.rough_steps).q))
-        return search.quick.quick_z(batch, ranking, self.from_events)
+        """The calibrated quick significance of each toy."""
+        z = self.stretch * search.quick.quick_z(batch, ranking, self.from_events)
+        low, high = self.rough_window
+        if self.rough_steps is not None and len(rows := np.flatnonzero((z > low) & (z < high))):
+            z[rows] = self.rough_stretch * np.sqrt(rough_fits(search, batch, rows, ranking[rows], self.rough_steps).q)
+        return np.asarray(z)
 
     def chance(self, z_quick: Array, log_weight: Array, start: int) -> Array:
         """The chance of an exact fit for each toy of the block that begins at toy ``start``."""
@@ -94,7 +101,7 @@ class Thinning:
         slipping = np.diff(edges) * (1 - np.searchsorted(sizes, distances) / len(sizes))
         # [band, floor, distance or toy]
         bands = np.maximum(BANDS * sizes.mean(), LEAST_BAND)[:, None, None]
-        floors = np.array([ROUGH_FLOOR] if is_rough else FLOORS)[:, None]
+        floors = np.array([np.sqrt(ROUGH_FAILURES * toy_cost)] if is_rough else FLOORS)[:, None]
         variance = 1 + 2 * z * (1 / _chance(distances, bands, floors) - 1) @ slipping
         # Few toys of a pilot lie within a narrow band, so each is smeared over its neighbourhood.
         smeared = (z_quick - self.z + np.linspace(-1, 1, DISTANCES)[:, None] / z).ravel()

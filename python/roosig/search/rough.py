@@ -34,8 +34,7 @@ def has_rough_fits(search: Search) -> bool:
     return not likelihood.event_terms and bool(fitter.folds or fitter.restarts or likelihood.is_tabulated)
 
 
-def rough_fits(search: Search, batch: Batch, ranking: Ranking, steps: int) -> RatioFits:
-    """The best rough fit of each dataset of a batch, whose quick significances are in ``ranking``."""
-    fitter = _RoughFitter(search.fitter.likelihood, steps=steps)
-    found = search.roughly(fitter).run(batch, np.arange(len(batch)), ranking)
+def rough_fits(search: Search, batch: Batch, datasets: Array, ranking: Ranking, steps: int) -> RatioFits:
+    """The best rough fit of each of ``batch[datasets]``, whose quick significances are in ``ranking``."""
+    found = search.roughly(_RoughFitter(search.fitter.likelihood, steps=steps)).run(batch, datasets, ranking)
     return found.winners(found.dataset)

@@ -65,7 +65,8 @@ def test_screening_finds_the_largest_q_in_fewer_steps(pilot):
         batch = pilot.explorer.draw(300, np.random.default_rng(5))[0]
         screened, steps = with_effort(lambda: largest_z(pilot.search, batch))
         truth, all_steps = with_effort(lambda: largest_z(exhaustive(pilot), batch))
-        rough = np.sqrt(rough_fits(pilot.search, batch, pilot.search.quick.rank(batch.weights), 8).q)
+        ranking = pilot.search.quick.rank(batch.weights)
+        rough = np.sqrt(rough_fits(pilot.search, batch, np.arange(len(batch)), ranking, 8).q)
     assert np.count_nonzero(truth > Z) > 50
     assert screened[truth > 1] == pytest.approx(truth[truth > 1], abs=0.01)
     assert steps < all_steps
