@@ -69,6 +69,11 @@ def padded(length: int, steps: int = 8, least_step: int = 1) -> int:
     return length + -length % max((1 << length.bit_length()) // steps, least_step)
 
 
+def finite(values: Array) -> Array:
+    """Like `np.nan_to_num`, which takes several passes even where there is nothing to do."""
+    return values if np.isfinite(values.sum()) else np.nan_to_num(values)
+
+
 def log_sum_exp(values: Array) -> Array:
     """Sum over the last axis in logs. Several times faster than SciPy's general version."""
     top = values.max(axis=-1)

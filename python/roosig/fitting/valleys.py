@@ -22,10 +22,11 @@ LEAST_FALL = 2e-4
 CORRECTIONS, MOST_STEPS, CHUNK = 2, 60, 2e6
 
 
-def _best_step(derivatives: Derivatives, weights: Array, points: Array, dampings: Array) -> tuple[Fits, Array]:
+def _best_step(derivatives: Derivatives, weights: Array, points: Array, dampings: Array) -> tuple[Fits, Array, Array]:
     """The lowest of each fit's damped and bent steps, and which of the ``dampings[fit, choice]`` it had.
 
-    ``converged`` says whether the fit's slopes were finite.
+    The third array has the moving columns that change some channel. ``converged`` says whether the fit's slopes were
+    finite.
     """
     likelihood, moving = derivatives.likelihood, derivatives.moving
     lower, upper, rates = (
@@ -62,28 +63,31 @@ def _best_step(derivatives: Derivatives, weights: Array, points: Array, dampings
         lowest = np.fmin(lowest, nll.reshape(lowest.shape))
         missed = np.nan_to_num(wanted - likelihood.expected(rates).reshape(wanted.shape), posinf=0, neginf=0)
         step = step + solved(missed @ slopes.transpose(0, 2, 1))
-    return best, dampings[np.arange(len(points)), lowest.argmin(axis=1)]
+    in_channels = likelihood.mask([term.spec.channel is not None for term in likelihood.terms])
+    return best, dampings[np.arange(len(points)), lowest.argmin(axis=1)], moving[slopes.any(axis=0) @ in_channels]
 
 
 def along_valley(likelihood: Likelihood, weights: Array, start: Array, moving: Array) -> Fits:
     """Minimise the NLL of ``weights[dataset, node]`` from ``start[dataset, column]``, where it must be finite."""
-    derivatives, fits = Derivatives(likelihood, moving), Fits.unfitted(start)
+    every, fits = Derivatives(likelihood, moving), Fits.unfitted(start)
     fits.nll[:] = likelihood.nll(weights, start)
     damping = np.empty(len(start))
 
-    def stepped(rows: Array, dampings: Array) -> Array:
-        """Take a step, and return the rows that have gained by it."""
-        found, damping[rows] = _best_step(derivatives, weights[rows], fits.points[rows], dampings)
+    def stepped(derivatives: Derivatives, rows: Array, dampings: Array) -> tuple[Array, Array]:
+        """Take a step. Return the rows that have gained by it, and the columns that change some channel."""
+        found, damping[rows], effective = _best_step(derivatives, weights[rows], fits.points[rows], dampings)
         fall = fits.nll[rows] - found.nll
         fits.points[rows[fall > 0]], fits.nll[rows[fall > 0]] = found.points[fall > 0], found.nll[fall > 0]
         # Even the most damped step rises from a kink or a wall, which need not be the minimum.
         fits.converged[rows] = found.converged & (np.abs(fall) < LEAST_FALL) & (dampings.shape[1] == len(DAMPINGS))
-        return np.asarray(rows[fall >= LEAST_FALL])
+        return rows[fall >= LEAST_FALL], effective
 
     for piece in chunks(len(start), (len(moving) + len(DAMPINGS)) * likelihood.size, CHUNK):
         rows, steps = np.arange(len(start))[piece], 0
         while len(rows) and steps < MOST_STEPS:
-            rows = falling = stepped(rows, np.tile(DAMPINGS, (len(rows), 1)))
+            rows, effective = stepped(every, rows, np.tile(DAMPINGS, (len(rows), 1)))
+            # The others, such as the signal's in a null fit, are in no valley.
+            falling, fewer = rows, Derivatives(likelihood, effective) if len(effective) else every
             while (steps := steps + 1) < MOST_STEPS and len(falling):
-                falling = stepped(falling, np.outer(damping[falling], NEARBY))
+                falling = stepped(fewer, falling, np.outer(damping[falling], NEARBY))[0]
     return fits

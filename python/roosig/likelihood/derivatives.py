@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roosig.basics.arrays import Array
+from roosig.basics.arrays import Array, finite
 from roosig.likelihood.constraints import Constraints
 from roosig.likelihood.likelihood import Likelihood, PerBin, Rates
 from roosig.likelihood.stack_slopes import StackSteps
@@ -24,6 +24,8 @@ MANY_EVENTS, LONGEST_STEP = 1e4, 1e-2
 ROUNDING = 1e-14
 # A term with no more parameters than this gains too little from sharing evaluations. It changes only the time.
 FEW_PARAMETERS = 4
+# Parameters that move together each take another multiple of their step, up to this, so that no two effects cancel.
+UNEVEN_STEPS = 2.0
 
 
 class TermSteps:
@@ -59,6 +61,9 @@ class TermSteps:
         self.is_narrow = place[self.columns[self.lone]] >= wide
         self.places, self.narrow_places = np.split(place[self.columns], [len(self.own) - self.is_narrow.sum()])
         self.narrow_nodes, self.may_be_lone = self.nodes[self.is_narrow], True
+        self._arguments = likelihood, index, place, wide
+        # The parameters that last had no effect, and the steps of the others.
+        self._idle: tuple[Array, TermSteps] | None = None
 
     def _differences(self, points: Array, rates: Array, total: Array, steps: Array) -> tuple[Array, Array, Array]:
         """Forward differences of the rate r_k at each node and of the total T, for a step h_j in each parameter θ_j.
@@ -136,6 +141,29 @@ class TermSteps:
             log_rates[stuck], narrow[stuck], total[stuck] = again
         return Slopes(self, log_rates, narrow, total)
 
+    def _have_no_effect(self, idle: Array, points: Array, rates: Rates, steps: Array) -> bool:
+        moved = points[:, None, self.term.columns]
+        moved[:, 0, self.own[idle]] += steps[:, self.columns[idle]] * np.geomspace(1, UNEVEN_STEPS, len(idle))
+        return not any(
+            own.any() for own in self._changes(moved, rates.nodes[:, self.rows], rates.totals[:, self.index])
+        )
+
+    def effective_slopes(self, points: Array, rates: Rates, steps: Array) -> "Slopes":
+        """The same, perhaps without parameters that have no effect, as those of the signal have in a null fit.
+
+        One evaluation shows whether all those of the last call still have none.
+        """
+        if self._idle and self._have_no_effect(self._idle[0], points, rates, steps):
+            return self._idle[1].slopes(points, rates, steps)
+        found, self._idle = self.slopes(points, rates, steps), None
+        if len(self.columns) > FEW_PARAMETERS and not len(self.lone):
+            idle = np.flatnonzero(~found.log_rates[:1].any(axis=(0, 2)) & ~found.total.any(axis=0))
+            if FEW_PARAMETERS <= len(idle) < len(self.columns):
+                likelihood, index, place, wide = self._arguments
+                place = np.where(np.isin(np.arange(len(place)), self.columns[idle]), -1, place)
+                self._idle = idle, TermSteps(likelihood, index, place, wide)
+        return found
+
 
 @dataclass(frozen=True, eq=False)
 class Slopes:
@@ -189,11 +217,6 @@ def _share_evaluations(columns: Array, lone: Mapping[int, int]) -> Array:
     return np.asarray(np.unique(keys, return_inverse=True)[1])
 
 
-def finite(values: Array) -> Array:
-    """Like `np.nan_to_num`, which takes several passes even where there is nothing to do."""
-    return values if np.isfinite(values.sum()) else np.nan_to_num(values)
-
-
 class Derivatives:
     """The slopes of every term by the ``moving`` columns, of which the last ``narrow`` are separable."""
 
@@ -222,14 +245,15 @@ class Derivatives:
             points: ``[point, column]``.
             rates: Those at the points.
             scale: About one standard deviation of each free column.
-            weights: ``[point, node]``, the data, if `Slopes.bend` is wanted.
+            weights: ``[point, node]``, the data, if this is for the step of a fit. That gets `Slopes.bend`, and
+                may lack the slopes that are zero.
         """
         parameters = self.likelihood.parameters
         passes_bound = points[:, parameters.free] + self._step * scale > parameters.upper
         steps = np.where(passes_bound, -self._step, self._step) * scale
         for own in self.terms:
             if isinstance(own, TermSteps):
-                yield own.slopes(points, rates, steps)
+                yield (own.slopes if weights is None else own.effective_slopes)(points, rates, steps)
             else:
                 data = None if weights is None else weights[:, own.rows]
                 yield Slopes(own, *own.exact(points, rates.nodes[:, own.rows], data))

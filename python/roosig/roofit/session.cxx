@@ -209,6 +209,16 @@ void select(const RooAbsArg &top, const char *base, const RooArgSet &variables, 
          out.add(*node);
 }
 
+// The real variables and categories on which a function depends.
+void variables(const RooAbsArg &top, RooArgList &out)
+{
+   RooArgSet leaves;
+   top.leafNodeServerList(&leaves);
+   for (auto *leaf : leaves)
+      if (leaf->isFundamental() && leaf->isLValue())
+         out.add(*leaf);
+}
+
 // One component of each class.
 void examples(const RooAbsArg &top, RooArgList &out)
 {

@@ -120,9 +120,8 @@ def arg_set(things: Iterable[Any]) -> Any:
 
 def variables(node: Any) -> dict[str, Any]:
     """The real variables and categories on which a function depends."""
-    leaves = _collection("RooArgSet")()
-    node.leafNodeServerList(leaves)
-    return {name: leaf for name, leaf in by_name(leaves).items() if leaf.isFundamental() and leaf.isLValue()}
+    loops().variables(node, found := _collection("RooArgList")())
+    return {leaf.GetName(): leaf for leaf in map(found.at, range(found.size()))}
 
 
 def limits(variable: Any, range_name: str = "") -> tuple[float, float]:

@@ -4,13 +4,14 @@ RooFit integrates such a product one value at a time, whenever a parameter moves
 an error of about 1e-4, which a million events can see. Here the factors are evaluated on a fixed rule instead.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from roosig.basics.arrays import Array, distinct_rows
+from roosig.basics.arrays import Array
 from roosig.roofit.function import Function
 from roosig.roofit.session import factors, inheriting, members, root, variables
 from roosig.roofit.stored_term import StoredTerm
@@ -22,6 +23,8 @@ from roosig.roofit.templates import steps_of
 ORDER, FEWEST_PARTS = 2, 256
 # RooFit's own absolute tolerance of 1e-7 is coarse for a small integral. These are the ones for the check.
 LEAST_INTEGRAL, PRECISE = 1e-100, 1e-9
+# Each shape keeps so many of its latest values. It changes only the time and the memory.
+KEPT_VALUES = 1e5
 
 
 def _shapes(pdf: Any, observable: str) -> list[Any]:
@@ -62,21 +65,36 @@ def precise_integrals() -> Iterator[None]:
         config.setEpsRel(relative)
 
 
+class _Values(dict[bytes, Array]):
+    """Those of a shape at some nodes, by the values of its parameters."""
+
+
+# Channels often share a shape, such as the core of their backgrounds, and are evaluated in turn at the same points.
+_SHARED: WeakValueDictionary[Hashable, _Values] = WeakValueDictionary()
+
+
 class _Part:
-    """A function that is evaluated once for all points that differ only in what it lacks."""
+    """A shape that is evaluated once for all points that differ only in what it lacks. It keeps its latest values."""
 
     def __init__(self, node: Any, observables: Sequence[str], names: Sequence[str], normalise: bool = False) -> None:
         self._function, used = Function(node, observables, names, normalise), variables(node)
-        self._own = [place for place, name in enumerate(names) if name in used]
+        self._own = np.array([place for place, name in enumerate(names) if name in used], int)
+        self._key = root().addressof(node), normalise, *(names[place] for place in self._own)
+        self._nodes: Array | None = None
 
-    def __call__(self, points: Array, nodes: Array | None = None) -> Array:
-        own = points[:, self._own]
-        if len(own) == 1 or (own == own[0]).all():
-            return self._function(points[:1], nodes)[0]
-        first, place = distinct_rows(own)
-        if len(first) == len(points):
-            return self._function(points, nodes)[0]
-        return np.asarray(self._function(points[first], nodes)[0][place])
+    def __call__(self, points: Array, nodes: Array) -> Array:
+        """Return ``[point, node]``, or a single row that holds for all points."""
+        if nodes is not self._nodes:
+            self._nodes, self._known = nodes, _SHARED.setdefault((self._key, nodes.tobytes()), _Values())
+        own, known = points.take(self._own, axis=1), self._known
+        keys = own.view(f"V{own[0].nbytes}").ravel().tolist() if own.size else [b""]
+        rows = {key: row for row, key in enumerate(keys)}
+        if (len(known) + len(rows)) * nodes.size > KEPT_VALUES:
+            known.clear()
+            known = known if len(rows) * nodes.size <= KEPT_VALUES else _Values()
+        if missing := [key for key in rows if key not in known]:
+            known.update(zip(missing, self._function(points[[rows[key] for key in missing]], nodes)[0], strict=True))
+        return np.array([known[key] for key in (rows if len(rows) == 1 else keys)])
 
 
 class Summands:
@@ -98,13 +116,13 @@ class Summands:
             shapes = _shapes(summand, observables[0])
             at_nodes = [_Part(shape, observables, names, len(shapes) == 1) for shape in shapes]
             on_rule = [_Part(shape, observables, names) for shape in shapes if len(shapes) > 1]
-            self._summands.append((_Part(coefficient, (), names), at_nodes, on_rule))
+            self._summands.append((Function(coefficient, (), names), at_nodes, on_rule))
 
     def __call__(self, points: Array, nodes: Array | None, extended: bool = True) -> tuple[Array, Array]:
         assert nodes is not None
         rates, total = np.zeros((len(points), nodes.shape[-1])), np.zeros((len(points), 1))
         for coefficient, at_nodes, on_rule in self._summands if len(points) else ():
-            share = coefficient(points)
+            share = coefficient(points)[0]
             total += share
             if not share.any():
                 continue
@@ -113,7 +131,8 @@ class Summands:
                 for values in (part(points, self._rule) for part in on_rule):
                     # As in RooFit, no factor may be negative.
                     product = product * values
-                    share = np.where(values.min(axis=1, keepdims=True) >= 0, share, np.nan)
+                    if not values.min() >= 0:
+                        share = np.where(values.min(axis=1, keepdims=True) >= 0, share, np.nan)
                 share = share / (product @ self._weights)[:, None]
             for part in at_nodes:
                 share = share * part(points, nodes)

@@ -158,7 +158,7 @@ class RooFitTerm:
         return values, totals, compiled.covered(points)[0][:, 0]
 
     def evaluate(self, points: Array, nodes: Array | None, whole: bool = False) -> tuple[Array, Array, Array]:
-        if not self.selectors and len(points):
+        if len(points) and not (self.selectors and np.any(points[:, self.selectors] != points[0, self.selectors])):
             return self._evaluate(self.compiled(points[0]), points, nodes, whole)
         values = np.empty((len(points), 1 if nodes is None else nodes.shape[-1]))
         totals, covered = np.empty((2, len(points)))

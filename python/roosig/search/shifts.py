@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roosig.basics.arrays import Array, Rows, chunks
-from roosig.likelihood.derivatives import Derivatives, finite
+from roosig.basics.arrays import Array, Rows, chunks, finite
+from roosig.likelihood.derivatives import Derivatives
 from roosig.likelihood.likelihood import Likelihood
 from roosig.search.asimov import Asimov
 
