@@ -7,6 +7,7 @@ other parameters profiled to first order, and starts again from any other dip.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress
 
 import numpy as np
@@ -15,7 +16,7 @@ from roosig.basics.arrays import Array
 from roosig.fitting.newton import newton
 from roosig.fitting.nominal import Nominal
 from roosig.fitting.probing import varied
-from roosig.likelihood.derivatives import Derivatives
+from roosig.likelihood.derivatives import ROUNDING, Derivatives
 from roosig.likelihood.information import whitening
 from roosig.likelihood.likelihood import Likelihood
 from roosig.likelihood.terms import Term
@@ -89,13 +90,18 @@ def dips(profiles: Array) -> Array:
     return np.asarray((profiles < padded[..., :-2]) & (profiles <= padded[..., 2:]))
 
 
+@cache
+def _normal_numbers() -> Array:
+    return np.random.default_rng(0).normal(size=TRIALS * MOST_TRIED)
+
+
 def _has_rival_minima(gram: Array, overlaps: Array) -> bool:
     """Whether Gaussian toys find two minima along a curve c, where q(value) = |c|² - 2 c·(mean + noise) + constant.
 
     ``gram[value, value]`` is c·c, and ``overlaps[dataset, value]`` is c·mean for some Asimov datasets.
     """
-    rng, (variances, vectors) = np.random.default_rng(0), np.linalg.eigh(gram)
-    noise = rng.normal(size=(TRIALS, len(gram))) * np.sqrt(variances.clip(0)) @ vectors.T
+    variances, vectors = np.linalg.eigh(gram)
+    noise = _normal_numbers()[: TRIALS * len(gram)].reshape(TRIALS, -1) @ (vectors * np.sqrt(variances.clip(0))).T
     profiles = np.diag(gram) - 2 * (np.nan_to_num(overlaps)[np.arange(TRIALS) % len(overlaps)] + noise)
     # Where a profile lies above the lowest values on both its sides, it parts two minima.
     sides = np.maximum(np.minimum.accumulate(profiles, 1), np.minimum.accumulate(profiles[:, ::-1], 1)[:, ::-1])
@@ -130,6 +136,7 @@ class _Curves:
         self._expected, variance = self._channels.expected(rates)[0], self._channels.variance(rates)[0]
         self._weight = np.where(variance > 0, variance**-0.5, 0)
         slopes = Derivatives(self._channels, moving).jacobian(point[None], rates)[0][0] * np.sqrt(variance)
+        self._flat = moving[~slopes.any(axis=1)]
         slopes = np.c_[slopes, (moving[:, None] == nominal.columns) / nominal.widths]
         self._whiten = whitening(slopes[None], np.ones((1, slopes.shape[1])))[0]
         self._basis = self._whiten @ slopes
@@ -182,6 +189,18 @@ class _Curves:
             return True
         curve = self._coordinates(fits.points)
         return _has_rival_minima(curve @ curve.T, self._others @ curve.T)
+
+    def unseen(self, columns: Array, low: Array, high: Array) -> Array:
+        """Those of the columns that change no channel, as the signal's do in a null fit. They are tried together."""
+        columns = np.intersect1d(columns, self._flat)
+        points, shares = np.tile(self._point, (FIRST_VALUES, 1)), np.linspace(0, 1, FIRST_VALUES)
+        shares = np.random.default_rng(0).permuted(np.tile(shares, (len(columns), 1)), axis=1).T
+        points[:, columns] = low[columns] + shares * (high - low)[columns]
+        return (
+            columns
+            if np.allclose(self._channels.expected(self._channels.rates(points)), self._expected, ROUNDING, 0)
+            else columns[:0]
+        )
 
     def folded_values(self, column: int, low: float, high: float) -> Array | None:
         """The values that resolve a parameter's curve, if plausible data can have two minima along it."""
@@ -236,8 +255,9 @@ def find_folds(likelihood: Likelihood, nominal: Nominal, columns: Array, null: A
     signal = signals[len(signals) // 2]
     at_null = _Curves(likelihood, nominal, null, parameters.background, np.r_[null[None], signals])
     at_signal = _Curves(likelihood, nominal, signal, np.r_[parameters.background, parameters.strengths], signal[None])
+    unseen = at_null.unseen(columns, low, high)
     for column in columns.tolist():
-        if (values := at_null.folded_values(column, low[column], high[column])) is not None:
+        if column not in unseen and (values := at_null.folded_values(column, low[column], high[column])) is not None:
             folds[column] = Fold.of(likelihood, column, values, null)
         elif (values := at_signal.folded_values(column, low[column], high[column])) is not None:
             # One that only the signal's fit shows may still be of the background.

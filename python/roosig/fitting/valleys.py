@@ -10,6 +10,7 @@ import numpy as np
 from roosig.basics.arrays import Array, chunks
 from roosig.fitting.newton import Fits
 from roosig.likelihood.derivatives import Derivatives
+from roosig.likelihood.information import information
 from roosig.likelihood.likelihood import Likelihood
 
 # A step tries several dampings, as shares of the Hessian's diagonal, and takes the best. The first and the last step
@@ -38,8 +39,7 @@ def _best_step(derivatives: Derivatives, weights: Array, points: Array, dampings
     expected, variance, here = likelihood.expected(rates), likelihood.variance(rates), points[:, None, moving]
     score += (slopes @ (weights - expected)[..., None])[..., 0]
     is_held = ((here[:, 0] <= lower) & (score < 0)) | ((here[:, 0] >= upper) & (score > 0))
-    changes = slopes * variance[:, None]
-    hessian = changes @ slopes.transpose(0, 2, 1)
+    hessian = information(slopes, variance)
     diagonal = np.einsum("ipp->ip", hessian)
     unit = np.where(is_held | (diagonal == 0), 0, diagonal**-0.5)
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian * unit[:, None] * unit[..., None]))
@@ -52,7 +52,7 @@ def _best_step(derivatives: Derivatives, weights: Array, points: Array, dampings
         )
 
     step, rows = solved(score[:, None]), np.repeat(np.arange(len(points)), dampings.shape[1])
-    wanted, best = expected[:, None] + step @ changes, Fits.unfitted(points)
+    wanted, best = expected[:, None] + step @ slopes * variance[:, None], Fits.unfitted(points)
     lowest = np.full(dampings.shape, np.inf)
     for _ in range(CORRECTIONS + 1):
         step, trial = np.clip(here + step, lower, upper) - here, points[rows]

@@ -3,8 +3,7 @@
 import numpy as np
 import scipy
 
-from roosig.basics.arrays import Array
-from roosig.likelihood.derivatives import finite
+from roosig.basics.arrays import Array, finite
 
 # A parameter whose slopes are smaller than this changes no rate.
 FLAT = 1e-40

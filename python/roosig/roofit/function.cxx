@@ -1,5 +1,6 @@
 // Thin loops that evaluate and generate a RooFit function. NumPy arrays arrive as addresses.
 #include <RooAbsPdf.h>
+#include <RooAddition.h>
 #include <RooDataSet.h>
 #include <RooFit/Detail/NormalizationHelpers.h>
 #include <RooFit/Evaluator.h>
@@ -166,6 +167,18 @@ struct Function {
          evaluator ? batched(which, (double *)values + i * width) : one_by_one(which, (double *)values + i * width);
          if (totals)
             ((double *)totals)[i] = static_cast<RooAbsPdf *>(copy)->expectedEvents(&distributed);
+      }
+   }
+
+   // For a RooAddition, the value of each of its terms at n points.
+   void evaluate_terms(Address points, long n, long columns, Address values)
+   {
+      const RooArgList &terms = static_cast<RooAddition *>(copy)->list();
+      auto *out = (double *)values;
+      for (long i = 0, size = terms.size(); i < n; ++i) {
+         set((const double *)points + i * columns);
+         for (int k = 0; k < size; ++k)
+            *out++ = static_cast<RooAbsReal &>(terms[k]).getVal();
       }
    }
 

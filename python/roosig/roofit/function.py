@@ -131,3 +131,19 @@ class Function:
         nodes = np.zeros((self._dimensions, count))
         nodes[axes] = self._spec.conditions.draw(count, rng).T
         return make_dataset(self._given, np.c_[self._spec.on_levels(nodes)[axes].T, np.ones(count)])
+
+
+class Values:
+    """Several functions without observables, which one call evaluates."""
+
+    def __init__(self, nodes: Sequence[Any], names: Sequence[str]) -> None:
+        self._sum, self._count = (
+            Function(root().RooAddition("roosig_values", "", arg_list(nodes)), (), names),
+            len(nodes),
+        )
+
+    def __call__(self, points: Array) -> Array:
+        """Return ``[point, function]``."""
+        points, values = np.ascontiguousarray(points), np.empty((len(points), self._count))
+        self._sum.loop.evaluate_terms(points.ctypes.data, *points.shape, values.ctypes.data)
+        return values

@@ -6,13 +6,14 @@ an error of about 1e-4, which a million events can see. Here the factors are eva
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.roofit.function import Function
+from roosig.roofit.function import Function, Values
 from roosig.roofit.session import factors, inheriting, members, root, variables
 from roosig.roofit.stored_term import StoredTerm
 from roosig.roofit.templates import steps_of
@@ -111,30 +112,32 @@ class Summands:
         shares = (np.arange(parts)[:, None] + (along + 1) / 2).ravel() / parts
         self._rule = (edges[:-1, None] + np.outer(np.diff(edges), shares)).reshape(1, -1)
         self._weights = np.outer(np.diff(edges), np.tile(weights / 2 / parts, parts)).ravel()
-        self._summands = []
-        for summand, coefficient in zip(members(pdf.pdfList()), members(pdf.coefList()), strict=True):
+        self._yields, self._summands = Values(members(pdf.coefList()), names), []
+        for summand in members(pdf.pdfList()):
             shapes = _shapes(summand, observables[0])
             at_nodes = [_Part(shape, observables, names, len(shapes) == 1) for shape in shapes]
-            on_rule = [_Part(shape, observables, names) for shape in shapes if len(shapes) > 1]
-            self._summands.append((Function(coefficient, (), names), at_nodes, on_rule))
+            self._summands.append((at_nodes, [_Part(shape, observables, names) for shape in shapes if len(shapes) > 1]))
+
+    def _integral(self, on_rule: list[_Part], points: Array) -> Array:
+        """That of a product of shapes. As in RooFit, none of them may be negative."""
+        factors = [part(points, self._rule) for part in on_rule]
+        is_valid = reduce(np.logical_and, (values.min(axis=1) >= 0 for values in factors))
+        return np.where(is_valid, reduce(np.multiply, factors) @ self._weights, np.nan)
 
     def __call__(self, points: Array, nodes: Array | None, extended: bool = True) -> tuple[Array, Array]:
         assert nodes is not None
-        rates, total = np.zeros((len(points), nodes.shape[-1])), np.zeros((len(points), 1))
-        for coefficient, at_nodes, on_rule in self._summands if len(points) else ():
-            share = coefficient(points)[0]
-            total += share
-            if not share.any():
-                continue
+        total = (yields := self._yields(points)).sum(axis=1)
+        shares, rates = yields / total[:, None], np.zeros((len(points), nodes.shape[-1]))
+        # The summands whose shape is the same at all points add up in one matrix product.
+        fixed = np.zeros((len(self._summands), nodes.shape[-1]))
+        for place in np.flatnonzero(shares.any(axis=0)).tolist():
+            at_nodes, on_rule = self._summands[place]
             if on_rule:
-                product = np.ones((1, 1))
-                for values in (part(points, self._rule) for part in on_rule):
-                    # As in RooFit, no factor may be negative.
-                    product = product * values
-                    if not values.min() >= 0:
-                        share = np.where(values.min(axis=1, keepdims=True) >= 0, share, np.nan)
-                share = share / (product @ self._weights)[:, None]
-            for part in at_nodes:
-                share = share * part(points, nodes)
-            rates += share
-        return rates / total, total[:, 0]
+                shares[:, place] /= self._integral(on_rule, points)
+            if len(shape := reduce(np.multiply, (part(points, nodes) for part in at_nodes))) == 1:
+                fixed[place] = shape
+            else:
+                shape *= shares[:, place, None]
+                rates += shape
+        rates += shares @ fixed
+        return rates, total
