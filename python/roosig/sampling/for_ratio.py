@@ -174,8 +174,7 @@ class RatioProposal:
         """Teach a mixture until fresh toys show no gap in it, and nothing more to gain. Return those toys too."""
         mixture, own = first, tail.log_weights_by(first)
         leniency = LESSONS_COST if self.asimov.likelihood.inexact_terms else 1
-        # With several minima the tail has small parts that a pilot overlooks, so such a model always takes a round.
-        if not self.pilot.search.has_further_starts and (not tail.inside.any() or tail.is_covered(own, leniency)):
+        if not self.pilot.may_overlook_parts(self.q) and (not tail.inside.any() or tail.is_covered(own, leniency)):
             return first, tail
         for index in range(MOST_ROUNDS):
             if not len(tail.fits):

@@ -32,6 +32,9 @@ PILOT_WORK, FEWEST_TOYS, MOST_TOYS = 8e5, 96, 1024
 # Minuit2 checks so many toys, or one if `fit_cost` is above this.
 MINUIT_TOYS, DEAR_FIT = 3, 3e7
 
+# Where the quick Z scatters less than this, learning does not lower the variance, as measured on Combine's cards.
+FORESEEN_Z = 0.2
+
 # These choose which toys are fitted exactly. The estimate is unbiased for any choice, so they cost only time.
 # The quick Z is calibrated by a stretch within these limits.
 LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
@@ -43,7 +46,7 @@ MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
 SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 2.5, 0.12
 # Drawing and ranking a toy of such a model takes as long as so many steps. With further starts, a step of an exact fit
 # counts for this many of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
-STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 4.0
+STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 3.0
 # Drawing and weighing a toy takes so many evaluations for each node. So many products in a matrix take as long as one.
 DRAWING_EVALUATIONS, PRODUCTS_FOR_EACH_EVALUATION = 4, 200
 # The overheads of a toy keep it from costing less than this share of its fit.
@@ -149,6 +152,12 @@ class Pilot:
         work = max(self.cost, EVENT_NODE_COST * sum(term.size for _, term in likelihood.event_terms))
         first = int(min(FIRST_WORK / work, MOST_FIRST)) if fitter.is_on_nodes else 0
         return replace(thinning, first=first if first >= FIRST_BLOCK and thinning.rough_steps is None else 0)
+
+    def may_overlook_parts(self, q: float) -> bool:
+        """With several minima the tail can have small parts, unless one step from a single anchor foresees each toy."""
+        if not self.search.has_further_starts:
+            return False
+        return len(self.search.quick) > 1 or self._quick(Thinning(math.sqrt(q))).scatter > FORESEEN_Z
 
     def _near(self, z: float) -> Array:
         """The half of the fitted toys that lie nearest to a threshold."""
