@@ -159,7 +159,7 @@ def test_the_pilot_finds_a_side_that_no_component_covers(monkeypatch):
     monkeypatch.setattr(
         for_ratio,
         "with_defences",
-        lambda asimov, quick, top, z: defended(asimov, quick, top[top.points[:, 0] > 0], z),
+        lambda asimov, by_level, top, z: defended(asimov, by_level, top[top.points[:, 0] > 0], z),
     )
     ws, _, p = two_bins()
     result = local(ws, two_sided=True)

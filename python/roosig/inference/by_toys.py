@@ -154,13 +154,15 @@ def _with_asymptotics(base: Result, analysis: Analysis, run: Run) -> Result:
     return base
 
 
-def _sampler(observed: ScanFit, base: Result, own: ToyOptions) -> tuple[Sampler, Mend | None, list[str]]:
+def _sampler(
+    observed: ScanFit, base: Result, own: ToyOptions, thrower: Thrower
+) -> tuple[Sampler, Mend | None, list[str]]:
     """Return the sampler, what mends it if its weights show a gap, and notes for the user."""
     seed, plain = base.seed or 0, base.method == "plain-toys"
     if own.statistic:
         sampler = sampler_for_statistic(observed, own.statistic, base.q_obs, seed, plain, own.mixture, own.only_mixture)
         return sampler, None, []
-    proposal = RatioProposal.of(observed, base.q_obs, seed)
+    proposal = thrower.proposal(observed, base.q_obs, seed)
     if plain:
         return proposal.plain(), None, []
     sampler, notes = proposal.automatic(own.mixture, own.only_mixture)
@@ -178,7 +180,7 @@ def _in_own_window(observed: ScanFit) -> ScanFit:
 def throw_tail(thrower: Thrower, table: str, observed: ScanFit, q: float, seed: int) -> None:
     """Plan and throw a table of null toys for the tail beyond q."""
     with Progress(thrower.run.progress, f"Planning the toys ({table.replace('_', ' ')})"):
-        proposal = RatioProposal.of(_in_own_window(observed), q, seed)
+        proposal = thrower.proposal(_in_own_window(observed), q, seed)
         sampler, _ = proposal.automatic()
     run_toys(thrower, table, sampler, q, failure_cause(observed), proposal.mended)
 
@@ -220,7 +222,7 @@ def by_toys(analysis: Analysis, base: Result, own: ToyOptions, run: Run, workers
         if own.samples:
             return checkpoints.finish(_from_samples(analysis, checkpoints.so_far(), own.samples, run))
         with Progress(run.progress, "Planning the toys"):
-            sampler, mend, notes = _sampler(observed, base, own)
+            sampler, mend, notes = _sampler(observed, base, own, thrower)
         settings = {**base.settings, "components": len(sampler.mixture.components)}
         engine, cause = sampler.search.fitter.engine.value, failure_cause(observed, own.statistic)
         checkpoints.base = replace(base, notes=(*base.notes, *notes), engine=engine, settings=settings)

@@ -14,7 +14,6 @@ from roosig.running.progress import Progress
 from roosig.running.throwing import Thrower, table_seed
 from roosig.sampling.blocks import FIRST_BLOCK, Block, toy_cost
 from roosig.sampling.components import Components
-from roosig.sampling.for_ratio import RatioProposal
 from roosig.sampling.mixture import Mixture
 from roosig.sampling.proposal import with_shifted_nuisances
 from roosig.sampling.sampler import Sampler
@@ -41,10 +40,12 @@ STEP_WORK = 3e7
 WORST_P_PRECISION = 0.1
 
 
-def _signal_sampler(observed: ScanFit, signal: Array, z: float, seed: int, has_sides: bool) -> Sampler:
+def _signal_sampler(
+    thrower: Thrower, observed: ScanFit, signal: Array, z: float, seed: int, has_sides: bool
+) -> Sampler:
     """Toys that are all fitted, with their weights for the signal hypothesis, whose Asimov significance is ``z``."""
     observed = observed.with_likelihood(observed.likelihood.refined(np.array([observed.ensemble, signal])))
-    proposal = RatioProposal.of(observed, (abs(z) + 1) ** 2, seed)
+    proposal = thrower.proposal(observed, (abs(z) + 1) ** 2, seed)
     likelihood, parameters = proposal.asimov.likelihood, proposal.asimov.likelihood.parameters
     components = Components.at(likelihood, signal[None])
     if has_sides and z:
@@ -87,7 +88,7 @@ def _settle_power(thrower: Thrower, observed: ScanFit, levels: Array, level: int
         slip = replace(band, nulls={**band.nulls, place: earlier + toys}).power_slip(level)[0]
         return min((len(earlier) + len(toys)) * (slip / precision) ** 2 - len(earlier), most)
 
-    sampler = RatioProposal.of(observed, levels[place], table_seed(checkpoints.base.seed, name)).automatic()[0]
+    sampler = thrower.proposal(observed, levels[place], table_seed(checkpoints.base.seed, name)).automatic()[0]
     thrower.throw(name, sampler, needed, failure_cause(observed))
 
 
@@ -120,7 +121,7 @@ def throw_expected(
     # The two kinds of toys share the error evenly.
     precision /= math.sqrt(2)
     with Progress(run.progress, f"Planning the toys ({table.replace('_', ' ')})"):
-        sampler = _signal_sampler(observed, signal, z, table_seed(seed, table), len(sigmas) > 1)
+        sampler = _signal_sampler(thrower, observed, signal, z, table_seed(seed, table), len(sigmas) > 1)
         # Every shard must aim its null toys alike, so that follows from a pilot and not from the toys that count.
         pilot = replace(sampler, seed=table_seed(seed, f"{table} pilot")).run(Block(0, FIRST_BLOCK))
         levels = SignalLaw(pilot).quantiles(sigmas)[:, 0]

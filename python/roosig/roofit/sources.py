@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -33,6 +34,7 @@ class Model:
         # What a result should say if it takes the model's own signal points.
         self.notes: tuple[str, ...] = ()
         self._structures: dict[Key, Structure] = {}
+        self._token = uuid.uuid4()
         self._pyhf = PyhfReader(options.measurement)
         self._joined: dict[tuple[Key, ...], Model] = {}
         self.libraries = list(map(load_library, libraries))
@@ -44,7 +46,9 @@ class Model:
         """The same model with other stored values, to be read anew."""
         # Copying in the usual way would pack the model as for a worker.
         other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__, sources=dict(self.sources), _structures={}, _joined={})
+        other.__dict__.update(
+            self.__dict__, sources=dict(self.sources), _structures={}, _joined={}, _token=uuid.uuid4()
+        )
         start = {name: value for name, value in self.options.start.items() if name not in values}
         other.options = replace(self.options, start=start | dict(values))
         return other
@@ -112,11 +116,21 @@ class Model:
                 "Name its library with --load-library, or run with one job."
             )
         shipped = [Shipped.of(path) for path in own]
-        return _unpack, ({key: self.sources[key] for key in self._structures}, self.series_names, self.options, shipped)
+        sources = {key: self.sources[key] for key in self._structures}
+        return _unpack, (self._token, sources, self.series_names, self.options, shipped)
 
 
-def _unpack(sources: dict[Key, Any], names: tuple[str, ...], options: Options, shipped: list[Shipped]) -> Model:
-    return Model(sources, names, options, [library.unpack() for library in shipped])
+# Each job that a worker gets carries its model. The worker keeps the latest, since reading one can take seconds.
+_UNPACKED: dict[uuid.UUID, Model] = {}
+
+
+def _unpack(
+    token: uuid.UUID, sources: dict[Key, Any], names: tuple[str, ...], options: Options, shipped: list[Shipped]
+) -> Model:
+    if token not in _UNPACKED or not sources.keys() <= _UNPACKED[token].sources.keys():
+        _UNPACKED.clear()
+        _UNPACKED[token] = Model(sources, names, options, [library.unpack() for library in shipped])
+    return _UNPACKED[token]
 
 
 def _name(given: Any, what: str) -> str:

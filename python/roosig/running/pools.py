@@ -18,6 +18,8 @@ from roosig.running.conditions import computing
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # These keep glibc from handing each large work array back to the system, and faulting the next one in again.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TOP_PAD_": str(2**26)}
+# Loky takes a growth of 300 MB for a leak, and starts the worker anew. A large model needs more than that.
+NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 # Seconds to wait for a scheduler's first answer, and for one that the run can do without.
 DASK_TIMEOUT, DASK_PATIENCE = 15, 1
 _ROOT_LOCK = threading.Lock()
@@ -74,7 +76,8 @@ class Processes:
     def _new(self) -> Any:
         from loky import ProcessPoolExecutor
 
-        self._all.append(executor := ProcessPoolExecutor(1, initializer=_start_worker, env=ONE_THREAD | KEEP_MEMORY))
+        environment = ONE_THREAD | KEEP_MEMORY | NO_RESTARTS
+        self._all.append(executor := ProcessPoolExecutor(1, initializer=_start_worker, env=environment))
         executor.submit(_warm_up)
         return executor
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, Protocol
 
@@ -17,6 +18,8 @@ from roosig.running.settings import MAX_TOYS, Run
 from roosig.running.workers import Job, Workers
 from roosig.sampling.blocks import Block, BlockSizes
 from roosig.sampling.failures import ENOUGH_FITS, check_failures
+from roosig.sampling.for_ratio import RatioProposal
+from roosig.search.scan import ScanFit
 from roosig.stats.toys import ToyTable
 
 # `Thrower.throw` asks again how many toys are needed once they have grown by this factor. It changes only the time.
@@ -46,6 +49,11 @@ class Thrower:
     run: Run
     workers: Workers
     checkpoints: Checkpoints[Any]
+
+    def proposal(self, observed: ScanFit, q: float, seed: int) -> RatioProposal:
+        """Plan toys for the tail beyond q, with the help of the workers."""
+        evaluator = observed.likelihood.evaluator
+        return RatioProposal.of(observed, q, seed, partial(self.workers.map, portable=lambda: evaluator.is_portable))
 
     @contextmanager
     def stream(self, table: str, job: ToyJob, cause: str) -> Iterator["ToyStream"]:

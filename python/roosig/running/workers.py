@@ -4,8 +4,9 @@ import pickle
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from roosig.basics.errors import Crash, InputError
@@ -23,6 +24,19 @@ class Job(Protocol):
 
     def recover(self, task: Any, call: Callable[[Any], Any]) -> Any:
         """Make the best of a task that crashes, by calling smaller ones."""
+
+
+@dataclass(frozen=True)
+class _Calls:
+    """A job of plain calls. One that crashes a worker is made here, as it would be without workers."""
+
+    function: Callable[[Any], Any]
+
+    def run(self, task: Any) -> Any:
+        return self.function(task)
+
+    def recover(self, task: Any, call: Callable[[Any], Any]) -> Any:
+        return self.run(task)
 
 
 class Workers:
@@ -69,6 +83,13 @@ class Workers:
                 if (count := min(cpu_count(), int(left / SECONDS_PER_WORKER))) > 1 and portable():
                     self._pool = Processes(count)
         yield from self._in_parallel(self._pool, job, tasks)
+
+    def map(self, function: Callable[[Any], Any], tasks: Sequence[Any], portable: Callable[[], bool]) -> list[Any]:
+        """The function's value for each of a few tasks of about equal length."""
+        values = list[Any]()
+        for value in self.results(_Calls(function), tasks, lambda: len(values) / len(tasks), portable):
+            values.append(value)
+        return values
 
     def _in_parallel(self, pool: Processes | Dask, job: Job, tasks: Iterator[Any]) -> Iterator[Any]:
         import cloudpickle

@@ -10,15 +10,17 @@ from roosig.basics.arrays import Array
 from roosig.likelihood.batch import Batch
 from roosig.sampling.blocks import Block, Stream, stream
 from roosig.sampling.components import Components
-from roosig.sampling.learning import lessons, taught
+from roosig.sampling.learning import LESSONS, lessons, taught
 from roosig.sampling.mixture import Mixture
+from roosig.sampling.pieces import Spread
 from roosig.sampling.pilot import Pilot
 from roosig.sampling.proposal import (
     Points,
-    components_at,
+    at_levels,
     every_level,
     levels_up_to,
     mixture_points,
+    null_component,
     uncovered,
     with_defences,
     with_more_null,
@@ -28,9 +30,7 @@ from roosig.sampling.tail import Round, Tail
 from roosig.sampling.thinning import Thinning
 from roosig.sampling.tilts import with_bounded_tails, with_folded_tails, with_shifted_tails
 from roosig.search.asimov import Asimov
-from roosig.search.exact import RatioFits
 from roosig.search.quick import QuickStatistic
-from roosig.search.rough import rough_fits
 from roosig.search.scan import ScanFit
 from roosig.search.shifts import Shifts
 from roosig.search.uncapped import both_sides
@@ -63,48 +63,63 @@ TOP_QUANTILE, LARGEST_MISS, LARGEST_CORRECTION = 0.6, 0.4, 2
 FITTED_QUANTILE = 0.97
 
 
+def _heaviest(mixture: Mixture, batch: Batch, rows: Array, count: int) -> Array:
+    """So many of these toys, in their order."""
+    return np.sort(rows[np.argsort(-mixture.log_weights(batch)[rows], kind="stable")[:count]])
+
+
 @dataclass(frozen=True, eq=False)
 class RatioProposal:
-    """What samplers for the tail beyond ``q`` are made from: the ``top`` components at that threshold, and a pilot."""
+    """What samplers for the tail beyond ``q`` are made from.
+
+    The ``top`` components are for that threshold. Those ``by_level`` are the signals at each level of the anchors.
+    """
 
     q: float
     seed: int
     asimov: Asimov
     shifts: Shifts
+    by_level: list[Components]
     top: Components
     pilot: Pilot
 
     @classmethod
-    def of(cls, observed: ScanFit, q: float, seed: int, largest_only: bool = True) -> "RatioProposal":
+    def of(
+        cls, observed: ScanFit, q: float, seed: int, spread: Spread = map, largest_only: bool = True
+    ) -> "RatioProposal":
         """Aim components at the tail, and run the pilot.
 
         Args:
             observed: The fits of the observed data.
             q: Where the tail starts.
             seed: That of the run.
+            spread: What shares the fits of the plan among workers.
             largest_only: Whether the toys need only their largest q, and not that at each signal point.
         """
         q = max(q, 0.0)
-        proposal = cls._aimed(observed, q, seed, math.sqrt(q), largest_only)
+        proposal = cls._aimed(observed, q, seed, math.sqrt(q), spread, largest_only)
         if (likelihood := proposal.asimov.likelihood).inexact_terms:
             # Coarse nodes misjudge a signal's significance.
             wanted, reached = proposal.quick.levels[-1], float(np.quantile(proposal.pilot.z, TOP_QUANTILE))
             if abs(reached - wanted) > LARGEST_MISS:
                 z = wanted**2 / np.clip(reached, wanted / LARGEST_CORRECTION, wanted * LARGEST_CORRECTION)
-                return cls._aimed(observed.with_likelihood(likelihood), q, seed, z, largest_only)
+                return cls._aimed(observed.with_likelihood(likelihood), q, seed, z, spread, largest_only)
         return proposal
 
     @classmethod
-    def _aimed(cls, observed: ScanFit, q: float, seed: int, z: float, largest_only: bool) -> "RatioProposal":
+    def _aimed(
+        cls, observed: ScanFit, q: float, seed: int, z: float, spread: Spread, largest_only: bool
+    ) -> "RatioProposal":
         asimov, search = observed.anchored(levels_up_to(z), largest_only)
         quick, level, shifts = search.quick, search.quick.levels[-1], observed.survey.shifts
-        top = with_bounded_tails(asimov, components_at(asimov, quick, -1), level)
+        by_level = at_levels(asimov, quick)
+        top = with_bounded_tails(asimov, by_level[-1], level)
         top = with_shifted_tails(asimov, shifts.large, top, level)
         top = with_folded_tails(asimov, search, top, level)
-        broad = every_level(asimov, quick).scaled(BROAD_SHARE) + top.scaled(TOP_SHARE)
+        broad = every_level(asimov, by_level).scaled(BROAD_SHARE) + top.scaled(TOP_SHARE)
         explorer = Mixture(asimov.likelihood, observed.ensemble, broad)
-        pilot = Pilot.of(search, explorer, observed.survey.nominal, stream(seed, Stream.PILOT))
-        return cls(q, seed, asimov, shifts, top, pilot)
+        pilot = Pilot.of(search, explorer, observed.survey.nominal, stream(seed, Stream.PILOT), spread)
+        return cls(q, seed, asimov, shifts, by_level, top, pilot)
 
     @property
     def quick(self) -> QuickStatistic:
@@ -124,7 +139,7 @@ class RatioProposal:
 
     def plain(self) -> Sampler:
         """A sampler of unweighted toys from the null."""
-        sampler = self.sampler(Components.at(self.asimov.likelihood, self.asimov.nulls.ensemble[None]))
+        sampler = self.sampler(null_component(self.asimov))
         # The tail of plain toys is so small that all of it can be fitted.
         batch = sampler.mixture.draw(len(self.pilot.batch), stream(self.seed, Stream.PLAIN_PILOT))[0]
         z_quick = sampler.thinning.quick_z(sampler.search, batch, self.quick.rank(batch.weights))
@@ -142,32 +157,27 @@ class RatioProposal:
             if len(missing := uncovered(self.asimov, self.top, top)):
                 notes.append(f"Added {len(missing)} components for parts of the tail that your mixture points miss.")
                 top += missing
-        components = with_defences(self.asimov, self.quick, top, math.sqrt(self.q))
+        components = with_defences(self.asimov, self.by_level, top, math.sqrt(self.q))
         if len(components) == 1:
             return self.sampler(components), notes
         tail = Tail(self.q, [Round(self.pilot.explorer, self.pilot.batch, self.pilot.best)])
         mixture, tail = self._learned(self.pilot.explorer.of(components), tail)
         if self.pilot.search.has_further_starts:
-            mixture = mixture.of(with_more_null(self.asimov, self.quick, mixture.components, math.sqrt(self.q)))
+            mixture = mixture.of(with_more_null(self.asimov, self.by_level, mixture.components, math.sqrt(self.q)))
         sampler, own = self.sampler(mixture.components), tail.log_weights_by(mixture)[tail.inside]
         heavy = float(np.quantile(own, USUAL_WEIGHT)) if len(own) else np.inf
         return replace(sampler, thinning=replace(sampler.thinning, heavy=heavy)), notes
-
-    def _fitted(self, batch: Batch, rows: Array) -> RatioFits:
-        found = self.pilot.search.run(batch, rows, self.quick.rank(batch.weights[rows]))
-        return replace(found.winners(found.dataset), dataset=rows)
 
     def _round(self, mixture: Mixture, index: int) -> Round:
         steps = self._thinning.rough_steps
         count = max(len(self.pilot.batch), ROUND_TOYS) if steps is None else ROUGH_ROUND_TOYS
         batch = mixture.draw(count, stream(self.seed, Stream.LEARNING, index))[0]
-        if steps is None:
-            return Round(mixture, batch, self._fitted(batch, np.arange(count)))
-        fits = rough_fits(self.pilot.search, batch, np.arange(count), self.quick.rank(batch.weights), steps)
+        fits = self.pilot.fit(batch, np.arange(count), steps)
         # The heaviest toys teach most, and are the likeliest to owe their place in the tail to a rough fit.
-        inside = np.flatnonzero(fits.q >= self.q)
-        if len(rows := inside[np.argsort(-mixture.log_weights(batch)[inside], kind="stable")[:VERIFIED_TOYS]]):
-            fits[rows] = self._fitted(batch, rows)
+        if steps is not None and len(
+            rows := _heaviest(mixture, batch, np.flatnonzero(fits.q >= self.q), VERIFIED_TOYS)
+        ):
+            fits[rows] = self.pilot.fit(batch, rows)
         return Round(mixture, batch, fits)
 
     def _learned(self, first: Mixture, tail: Tail) -> tuple[Mixture, Tail]:
@@ -200,7 +210,8 @@ class RatioProposal:
         Each mend takes less than the ``earlier`` ones, or the mixture that served the rest of the tail would dwindle.
         """
         batch, rows = sampler.draw(block)[0].whole(rows)
-        tail = Tail(self.q, [Round(sampler.mixture, batch, self._fitted(batch, rows))])
+        fits = self.pilot.fit(batch, _heaviest(sampler.mixture, batch, rows, LESSONS))
+        tail = Tail(self.q, [Round(sampler.mixture, batch, fits)])
         return replace(sampler, mixture=self._widened(sampler.mixture, tail, GAP_SHARE / (1 + earlier * GAP_SHARE)))
 
     def _widened(self, mixture: Mixture, tail: Tail, share: float) -> Mixture:

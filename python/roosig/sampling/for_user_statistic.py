@@ -12,7 +12,7 @@ from roosig.sampling.components import Components
 from roosig.sampling.generation import draw_checked
 from roosig.sampling.learning import best_shares
 from roosig.sampling.mixture import Mixture
-from roosig.sampling.proposal import Points, components_at, every_level, mixture_points
+from roosig.sampling.proposal import Points, at_levels, every_level, mixture_points
 from roosig.sampling.sampler import Sampler
 from roosig.sampling.tilts import by_likelihood, tilted
 from roosig.sampling.user_statistic import UserStatistic, evaluate
@@ -107,8 +107,8 @@ def sampler_for_statistic(
 
     for top in TOP_LEVELS:
         asimov, search = observed.with_likelihood(likelihood).anchored(signal_levels(top))
-        likelihood, quick = asimov.likelihood, search.quick
-        components = every_level(asimov, quick)
+        likelihood, by_level = asimov.likelihood, at_levels(asimov, search.quick)
+        components = every_level(asimov, by_level)
         if given:
             own = mixture_points(asimov, given)
             components = own if only_given else components + own
@@ -124,7 +124,7 @@ def sampler_for_statistic(
             "no signal of the model makes the statistic as large as observed. Larger values must be more signal-like."
         )
     strays = _scatter(values, log_sum_exp(densities)) > MAX_SCATTER
-    if strays and len(tilts := _tilts(statistic, value, asimov, components_at(asimov, quick, -1))):
+    if strays and len(tilts := _tilts(statistic, value, asimov, by_level[-1])):
         both = explorer.components.scaled(SIGNAL_SHARE) + tilts.scaled(TILT_SHARE)
         explorer, _, densities = pilot(likelihood, both)
     components = explorer.components

@@ -1,18 +1,16 @@
 """The pilot's fits, which show how many branches of a toy must be fitted to find its largest q."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.fitting.effort import with_effort
 from roosig.likelihood.batch import Batch
-from roosig.sampling.blocks import toy_cost
+from roosig.sampling.blocks import SEARCH_FITS, toy_cost
+from roosig.sampling.pieces import Pieces
 from roosig.sampling.proposal import TINY_Z
 from roosig.search.exact import RatioFits, Search
 from roosig.search.quick import OVERSHADOWED, Ranking
-from roosig.search.screened import ScreenedSearch
 
 # A minimum that is this close in Z to the lowest is as good. Missing it in every toy would lower p by 5% at 5 sigma.
 SAME_Z = 0.01
@@ -63,32 +61,31 @@ class PilotFits:
     steps: float
 
     @classmethod
-    def of(cls, search: Search, batch: Batch, ranking: Ranking, order: Array) -> "PilotFits":
+    def of(cls, search: Search, batch: Batch, ranking: Ranking, order: Array, pieces: Pieces) -> "PilotFits":
         """Fit the toys in ``order``: the first at every branch, and the others with a margin that is wide enough."""
-        most = MOST_IN_FULL if toy_cost(search.fitter.likelihood) < DEAR_TOY else MOST_DEAR_IN_FULL
-        in_full = int(np.clip(FULL_FITS / len(search.quick), FEWEST_IN_FULL, most))
-        final, is_screened = search.final_ranking(batch, ranking), isinstance(search, ScreenedSearch)
 
-        def fitted(rows: Array, margin: float) -> RatioFits:
-            found = replace(search, margin=margin).run(batch, rows, ranking[rows])
-            return replace(found, dataset=rows[found.dataset])
+        def fitted(rows: Array, margin: float, work: float = 1.0) -> tuple[RatioFits, float]:
+            return pieces.fit(replace(search, margin=margin), batch, rows, ranking[rows], work)
 
         if len(search.quick) == 1:
-            found, steps = with_effort(partial(fitted, np.sort(order), np.inf))
-            return cls(search, found, found, steps / len(order))
-        rest, exhaustive = order[in_full:], fitted(order[:in_full], np.inf)
+            found, steps = fitted(np.sort(order), np.inf)
+            return cls(search, found, found, steps)
+        most = MOST_IN_FULL if toy_cost(search.fitter.likelihood) < DEAR_TOY else MOST_DEAR_IN_FULL
+        in_full = int(np.clip(FULL_FITS / len(search.quick), FEWEST_IN_FULL, most))
+        final, rest = search.final_ranking(batch, ranking), order[in_full:]
+        exhaustive = fitted(order[:in_full], np.inf, 1 if search.is_screened else len(search.quick) / SEARCH_FITS)[0]
         for margin in TRIAL_MARGINS:
-            found, steps = with_effort(partial(fitted, rest, margin))
+            found, steps = fitted(rest, margin)
             found = exhaustive + found
             best, z = found.winners(found.dataset), np.zeros(len(batch))
             z[best.dataset] = np.sqrt(best.q)
             # A screened search ranks by what a branch can reach at most, so its top says nothing.
-            scatter = 0.0 if is_screened else float(np.std((z - np.maximum(final.z.max(axis=1), 0))[best.dataset]))
-            slack = SLACK_SIGMAS * scatter
+            misses = (z - np.maximum(final.z.max(axis=1), 0))[best.dataset]
+            slack = 0.0 if search.is_screened else SLACK_SIGMAS * float(np.std(misses))
             # A slip in the ranking of a weak toy moves its q little.
             importance = np.minimum(z / search.quick.levels[-1], 1)
             slips = importance * _margin_needed(found, final, z, slack)
-            needed = max(float(np.quantile(slips, SCREENED_QUANTILE if is_screened else 1)), 0)
+            needed = max(float(np.quantile(slips, SCREENED_QUANTILE if search.is_screened else 1)), 0)
             # A larger scatter comes from the null fit, which all branches share.
             search = replace(
                 search, margin=MARGIN_HEADROOM * needed + min(slack, MOST_SLACK) + LEAST_MARGIN, slack=slack
@@ -97,4 +94,4 @@ class PilotFits:
                 break
         near = final.z[rest] - np.minimum(z + slack, final.z.max(axis=1))[rest, None]
         share = int(np.sum(near >= -search.margin)) / max(int(np.sum(near >= -margin)), 1)
-        return cls(search, found, best, steps / len(rest) * (share or 1))
+        return cls(search, found, best, steps * (share or 1))

@@ -15,13 +15,14 @@ from roosig.sampling.blocks import EVENT_COST, FIRST_BLOCK, toy_cost
 from roosig.sampling.generation import draw_checked
 from roosig.sampling.margins import PilotFits
 from roosig.sampling.mixture import Mixture
+from roosig.sampling.pieces import Pieces, Spread
 from roosig.sampling.proposal import TINY_Z
 from roosig.sampling.sketches import in_strips, sketched_weights, strip_terms
 from roosig.sampling.thinning import Thinning
 from roosig.search.exact import RatioFits, Search
 from roosig.search.minima_check import agrees_with_minuit, fit_cost, graph_work, with_needed_restarts
 from roosig.search.quick import Ranking
-from roosig.search.rough import has_rough_fits, rough_fits
+from roosig.search.rough import has_rough_fits, rough_fits, rough_search
 
 # Further starts add so many fits to a toy. It changes only the time.
 WORK_OF_FURTHER_STARTS = 8
@@ -99,11 +100,13 @@ class Pilot:
     log_weight: Array
     ranking: Ranking
     best: RatioFits
-    cost: float
+    pieces: Pieces
     steps: float
 
     @classmethod
-    def of(cls, search: Search, explorer: Mixture, nominal: Nominal, rng: np.random.Generator) -> "Pilot":
+    def of(
+        cls, search: Search, explorer: Mixture, nominal: Nominal, rng: np.random.Generator, spread: Spread
+    ) -> "Pilot":
         """Throw the toys and fit them: again with restarts, or by Minuit2 as well, if those find lower minima.
 
         Args:
@@ -111,29 +114,41 @@ class Pilot:
             explorer: The mixture to draw from.
             nominal: Where restarted fits begin.
             rng: For the toys and the order of their fits.
+            spread: What shares the fits among workers.
         """
         likelihood = explorer.likelihood
-        cost = toy_cost(likelihood) * _extra_work(search)
-        size = int(np.clip(PILOT_WORK / cost, FEWEST_TOYS, MOST_TOYS if search.fitter.is_on_nodes else FEWEST_TOYS))
+        pieces = Pieces(toy_cost(likelihood) * _extra_work(search), spread)
+        size = int(
+            np.clip(PILOT_WORK / pieces.cost, FEWEST_TOYS, MOST_TOYS if search.fitter.is_on_nodes else FEWEST_TOYS)
+        )
         explorer, batch = draw_checked(explorer, size, rng)
         ranking, order, every = search.quick.rank(batch.weights), rng.permutation(len(batch)), np.arange(len(batch))
-        fits = PilotFits.of(search, batch, ranking, order)
+        fits = PilotFits.of(search, batch, ranking, order, pieces)
         while True:
             fitter = with_needed_restarts(fits.search.fitter, nominal, batch, every, fits.best)
             if fitter is fits.search.fitter:
                 break
-            fits = PilotFits.of(replace(fits.search, fitter=fitter), batch, ranking, order)
+            fits = PilotFits.of(replace(fits.search, fitter=fitter), batch, ranking, order, pieces)
         checked = order[: MINUIT_TOYS if fit_cost(likelihood) < DEAR_FIT else 1]
         sample = fits.found[np.flatnonzero(np.isin(fits.found.dataset, checked))]
         sample = replace(sample, dataset=np.argsort(order)[sample.dataset])
         if not agrees_with_minuit(fits.search, batch, checked, sample):
-            fits = PilotFits.of(replace(search, fitter=fitter.with_minuit()), batch, ranking, order[:FEWEST_TOYS])
-        return cls(fits.search, explorer, batch, explorer.log_weights(batch), ranking, fits.best, cost, fits.steps)
+            search = replace(search, fitter=fitter.with_minuit())
+            fits = PilotFits.of(search, batch, ranking, order[:FEWEST_TOYS], pieces)
+        return cls(fits.search, explorer, batch, explorer.log_weights(batch), ranking, fits.best, pieces, fits.steps)
 
     @property
     def z(self) -> Array:
         """The exact significance of each toy that was fitted."""
         return np.asarray(np.sqrt(self.best.q))
+
+    def fit(self, batch: Batch, rows: Array, rough_steps: int | None = None) -> RatioFits:
+        """The best fit of each of ``batch[rows]``, whose rows rise. With ``rough_steps``, it is a rough one."""
+        search, work = self.search, 1.0
+        if rough_steps is not None:
+            search, work = rough_search(search, rough_steps), min(2 * rough_steps / self.steps, 1)
+        found = self.pieces.fit(search, batch, rows, search.quick.rank(batch.weights[rows]), work)[0]
+        return found.winners(found.dataset)
 
     def thinning(self, q: float) -> Thinning:
         """Fit the toys that the quick statistic is likely to put on the wrong side, and a share of the rest."""
@@ -149,7 +164,7 @@ class Pilot:
         thinning, cost = (Thinning(), 1 + cost) if is_useless else plain.tuned(quick.z, quick.errors, cost)
         if has_rough_fits(self.search):
             thinning = self._roughly(plain, quick, thinning, cost)
-        work = max(self.cost, EVENT_NODE_COST * sum(term.size for _, term in likelihood.event_terms))
+        work = max(self.pieces.cost, EVENT_NODE_COST * sum(term.size for _, term in likelihood.event_terms))
         first = int(min(FIRST_WORK / work, MOST_FIRST)) if fitter.is_on_nodes else 0
         return replace(thinning, first=first if first >= FIRST_BLOCK and thinning.rough_steps is None else 0)
 
@@ -209,4 +224,4 @@ class Pilot:
         events -= sum(len(self.batch.values[place]) for place, _ in strip_terms(self._in_strips))
         products = self.search.quick.signal.matrix.size / PRODUCTS_FOR_EACH_EVALUATION
         work = EVENT_COST * events / len(self.batch) + DRAWING_EVALUATIONS * likelihood.size + products
-        return max(work / self.cost, CHEAPEST_TOY)
+        return max(work / self.pieces.cost, CHEAPEST_TOY)

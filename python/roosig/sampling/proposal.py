@@ -123,40 +123,44 @@ def _sparing(asimov: Asimov, paths: SignalPaths, residuals: Array, target: float
     return components[chance > NEGLIGIBLE]
 
 
-def every_level(asimov: Asimov, quick: QuickStatistic) -> Components:
-    """The null, and as many toys at each level of the anchors."""
-    levels = (components_at(asimov, quick, level).scaled(1) for level in range(len(quick.levels)))
-    return Components.joined([Components.at(asimov.likelihood, asimov.nulls.ensemble[None]), *levels])
+def at_levels(asimov: Asimov, quick: QuickStatistic) -> list[Components]:
+    """The components at each level of the anchors."""
+    return [components_at(asimov, quick, level) for level in range(len(quick.levels))]
 
 
-def _rough_p(asimov: Asimov, quick: QuickStatistic, z: float) -> float:
-    return float(np.exp(log_tail(z))) * max(len(components_at(asimov, quick, -1)) / COMPONENTS_FOR_EACH_TRIAL, 1)
+def null_component(asimov: Asimov) -> Components:
+    return Components.at(asimov.likelihood, asimov.nulls.ensemble[None])
 
 
-def with_more_null(asimov: Asimov, quick: QuickStatistic, components: Components, z: float) -> Components:
+def every_level(asimov: Asimov, by_level: Sequence[Components]) -> Components:
+    """The null, and as many toys at each level."""
+    return Components.joined([null_component(asimov), *(own.scaled(1) for own in by_level)])
+
+
+def _rough_p(by_level: Sequence[Components], z: float) -> float:
+    return float(np.exp(log_tail(z))) * max(len(by_level[-1]) / COMPONENTS_FOR_EACH_TRIAL, 1)
+
+
+def with_more_null(asimov: Asimov, by_level: Sequence[Components], components: Components, z: float) -> Components:
     """A learned mixture, with the share of the null that a tail of so large a p calls for."""
-    share = min(NULL_FOR_EACH_P * _rough_p(asimov, quick, z), MOST_NULL_SHARE)
-    null = Components.at(asimov.likelihood, asimov.nulls.ensemble[None])
-    return components.scaled(1 - share) + null.scaled(share) if share > NULL_SHARE else components
+    share = min(NULL_FOR_EACH_P * _rough_p(by_level, z), MOST_NULL_SHARE)
+    return components.scaled(1 - share) + null_component(asimov).scaled(share) if share > NULL_SHARE else components
 
 
-def with_defences(asimov: Asimov, quick: QuickStatistic, top: Components, z: float) -> Components:
+def with_defences(asimov: Asimov, by_level: Sequence[Components], top: Components, z: float) -> Components:
     """Add toys at the null and at lower significance, which bound the weights and fill the p(q) curve.
 
     Args:
         asimov: The Asimov datasets of the model.
-        quick: Its anchors give the signals of the lower levels.
+        by_level: What `at_levels` gives.
         top: The components for the tail itself.
         z: The local significance at which the tail starts.
     """
-    null = Components.at(asimov.likelihood, asimov.nulls.ensemble[None])
-    if (rough_p := _rough_p(asimov, quick, z)) > PLAIN_P:
-        return null
-    null_share = max(NULL_SHARE, 2 * rough_p)
-    mixture, lower = null.scaled(null_share), range(len(quick.levels) - 1)
-    for level in lower:
-        share = max(LOWER_SHARE / len(lower), MOST_LOWER_SHARE / max(len(lower), MANY_LEVELS))
-        mixture += components_at(asimov, quick, level).scaled(share)
+    if (rough_p := _rough_p(by_level, z)) > PLAIN_P:
+        return null_component(asimov)
+    mixture, lower = null_component(asimov).scaled(max(NULL_SHARE, 2 * rough_p)), by_level[:-1]
+    for own in lower:
+        mixture += own.scaled(max(LOWER_SHARE / len(lower), MOST_LOWER_SHARE / max(len(lower), MANY_LEVELS)))
     return mixture + top.scaled(1 - mixture.shares.sum())
 
 

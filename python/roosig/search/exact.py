@@ -63,6 +63,8 @@ class Search:
     # The numbers of steps that a rough fit may take. Published likelihoods need from three to twelve for Z to 0.1.
     # With none, it is the NLL where the quick statistic's step ends.
     rough_steps: ClassVar[tuple[int, ...]] = (0, 1, 2, 3, 4, 6, 8, 12)
+    # Whether it is a `ScreenedSearch`, whose final ranking gives what each branch can reach at most.
+    is_screened: ClassVar[bool] = False
 
     @property
     def has_further_starts(self) -> bool:

@@ -34,7 +34,12 @@ def has_rough_fits(search: Search) -> bool:
     return not likelihood.event_terms and bool(fitter.folds or fitter.restarts or likelihood.is_tabulated)
 
 
+def rough_search(search: Search, steps: int) -> Search:
+    """The same search by rough fits of so many steps."""
+    return search.roughly(_RoughFitter(search.fitter.likelihood, steps=steps))
+
+
 def rough_fits(search: Search, batch: Batch, datasets: Array, ranking: Ranking, steps: int) -> RatioFits:
     """The best rough fit of each of ``batch[datasets]``, whose quick significances are in ``ranking``."""
-    found = search.roughly(_RoughFitter(search.fitter.likelihood, steps=steps)).run(batch, datasets, ranking)
+    found = rough_search(search, steps).run(batch, datasets, ranking)
     return found.winners(found.dataset)

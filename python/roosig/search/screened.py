@@ -68,7 +68,7 @@ class ScreenedSearch(Search):
     """
 
     mobility: Array | float = 0.0
-    rough_steps = (RANKING_STEPS,)
+    rough_steps, is_screened = (RANKING_STEPS,), True
 
     @classmethod
     def of(cls, asimov: Asimov, search: Search) -> "ScreenedSearch":
