@@ -31,6 +31,9 @@ LEADING = 0.05
 # The ranking leaves out that a fit reshapes the signal. On ATLAS's 1Lbb grid, that adds less to Z than this many times
 # the signal's mobility, in all but one toy in a hundred. The pilot adds a margin where it is more.
 OPTIMISM = 15.0
+# A rough search races only so many further candidates, ranked with this share of that optimism. On that grid they
+# include the winner in seven of ten toys whose top candidate loses.
+ROUGH_RIVALS, LIKELY_SHARE = 4, 0.35
 # In the race, a candidate's null fit takes so many steps from that of another. Fewer only keep more in the race.
 NULL_STEPS = 1
 # The steps of a rough null fit. With fewer, it ranks the signals badly.
@@ -65,9 +68,11 @@ class ScreenedSearch(Search):
     """Its branches are the signal points, of which it returns only the leaders.
 
     A branch is raced if its own ranking, with `OPTIMISM` times its ``mobility``, is within the margin of the best Z.
+    With ``most_rivals``, it must also be among the likeliest.
     """
 
     mobility: Array | float = 0.0
+    most_rivals: int | None = None
     rough_steps, is_screened = (RANKING_STEPS,), True
 
     @classmethod
@@ -80,8 +85,8 @@ class ScreenedSearch(Search):
         return True
 
     def roughly(self, fitter: Fitter) -> Search:
-        """A search of only the top of each ranking."""
-        return replace(self, fitter=fitter, margin=-np.inf)
+        """A search of only the likeliest branches."""
+        return replace(self, fitter=fitter, margin=0.0, most_rivals=ROUGH_RIVALS)
 
     def final_ranking(self, batch: Batch, ranking: Ranking) -> Ranking:
         likelihood, every = self.fitter.likelihood, np.arange(len(batch))
@@ -113,6 +118,9 @@ class ScreenedSearch(Search):
         likelihood, top = self.fitter.likelihood, own.z.argmax(axis=1)
         parameters, z, pieces = likelihood.parameters, np.zeros(len(top)), list[list[Array]]()
         is_pending, place, branch = np.ones(own.z.shape, bool), np.arange(len(top)), top
+        if self.most_rivals is not None:
+            order = np.argsort(-(own.z + LIKELY_SHARE * OPTIMISM * self.mobility), axis=1)
+            np.put_along_axis(is_pending, order[:, self.most_rivals :], False, axis=1)
         while len(place):
             null, best = self._starts(nulls, own, place, branch)
             data, scale = weights[place], self.quick.signal.scale[branch]
