@@ -8,6 +8,7 @@ RooMultiPdf.
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -55,6 +56,8 @@ class Fitter:
     engine: Engine = Engine.NODES
     folds: Folds = field(default_factory=dict)
     restarts: tuple[Array, ...] = ()
+    # A rough fitter only estimates q, so its fits need no correction from a dataset's own events.
+    is_rough: ClassVar[bool] = False
 
     @cached_property
     def minuit(self) -> MinuitFits | QuasiNewtonFits:

@@ -42,6 +42,8 @@ LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
 # If the quick Z puts more than this share of the tail on the wrong side, a dearer one is tried. Above the second
 # share, all toys are fitted.
 MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
+# Below this share, it leaves so few exact fits that rough ones are not worth a try.
+FEW_SLIPS = 0.08
 # A toy gets a rough fit if its quick Z is within so many times its scatter below and above the threshold, taking that
 # scatter as at least the third number. Toys below it are heavier, so a rare slip costs more there.
 SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 2.5, 0.12
@@ -162,7 +164,7 @@ class Pilot:
         plain, cost = replace(plain, stretch=quick.stretch), self._cost_of_quick()
         is_useless = _slips(plain.z, quick.scatter) > TOO_MANY_SLIPS
         thinning, cost = (Thinning(), 1 + cost) if is_useless else plain.tuned(quick.z, quick.errors, cost)
-        if has_rough_fits(self.search):
+        if has_rough_fits(self.search) and _slips(plain.z, quick.scatter) > FEW_SLIPS:
             thinning = self._roughly(plain, quick, thinning, cost)
         work = max(self.pieces.cost, EVENT_NODE_COST * sum(term.size for _, term in likelihood.event_terms))
         first = int(min(FIRST_WORK / work, MOST_FIRST)) if fitter.is_on_nodes else 0
@@ -189,8 +191,8 @@ class Pilot:
         low, high = plain.z - SIGMAS_BELOW * scatter, plain.z + SIGMAS_ABOVE * scatter
         share = float(np.mean((quick.z > low) & (quick.z < high)))
         for count in self.search.rough_steps:
-            fits, steps = with_effort(partial(rough_fits, self.search, self.batch, rows, self.ranking[rows], count))
-            z, own = quick.z.copy(), self._cost_of_steps(share * steps / len(rows))
+            fits, steps = with_effort(partial(rough_fits, self.search, self._sketched, rows, self.ranking[rows], count))
+            z, own = quick.z.copy(), self._cost_of_quick() + self._cost_of_steps(share * steps / len(rows))
             z[near] = np.sqrt(fits.q)
             rough = _Calibrated.of(z, self.z, near)
             thinning = replace(plain, rough_steps=count, rough_window=(low, high), rough_stretch=rough.stretch)
@@ -206,21 +208,24 @@ class Pilot:
         return in_strips(self.explorer)
 
     @cached_property
+    def _sketched(self) -> Batch:
+        """The toys as the run will first see them."""
+        return replace(self.batch, weights=sketched_weights(self._in_strips, self.batch))
+
+    @cached_property
     def _sketched_ranking(self) -> Ranking:
-        """The ranking as the run will first see it."""
-        if self._in_strips is self.explorer.likelihood:
-            return self.ranking
-        return self.search.quick.rank(sketched_weights(self._in_strips, self.batch))
+        is_whole = self._in_strips is self.explorer.likelihood
+        return self.ranking if is_whole else self.search.quick.rank(self._sketched.weights)
 
     def _cost_of_steps(self, steps: float) -> float:
-        """That of a toy and so many steps of its rough fits, as a share of that of its exact fits."""
-        return (steps + STEPS_OF_A_TOY) / (self.steps * (SMALL_BATCHES if self.search.has_further_starts else 1))
+        """That of so many steps of a toy's rough fits, as a share of that of its exact fits."""
+        return steps / (self.steps * (SMALL_BATCHES if self.search.has_further_starts else 1))
 
     def _cost_of_quick(self) -> float:
         """The same for a toy and its quick statistic."""
-        if has_rough_fits(self.search):
-            return self._cost_of_steps(0)
         likelihood, events = self.explorer.likelihood, sum(len(values) for values in self.batch.values)
+        if has_rough_fits(self.search) and not likelihood.event_terms:
+            return self._cost_of_steps(STEPS_OF_A_TOY)
         events -= sum(len(self.batch.values[place]) for place, _ in strip_terms(self._in_strips))
         products = self.search.quick.signal.matrix.size / PRODUCTS_FOR_EACH_EVALUATION
         work = EVENT_COST * events / len(self.batch) + DRAWING_EVALUATIONS * likelihood.size + products

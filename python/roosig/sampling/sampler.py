@@ -60,7 +60,8 @@ class Sampler:
 
     @property
     def sizes(self) -> BlockSizes:
-        if self.search.has_further_starts and self.thinning.floor < FEW_FITS and has_rough_fits(self.search):
+        has_dear_fits = self.search.has_further_starts and has_rough_fits(self.search)
+        if has_dear_fits and self.thinning.floor < FEW_FITS and not self.mixture.likelihood.event_terms:
             largest = max(self._largest_block, FIRST_WITH_FEW_FITS)
             opening = min(largest, OPENING_TOYS) if len(self.mixture.components) > 1 else 0
             return BlockSizes(largest, FIRST_WITH_FEW_FITS, opening)

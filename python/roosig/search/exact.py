@@ -89,7 +89,7 @@ class Search:
         """
         found = self._fit_candidates(batch, datasets, ranking)
         likelihood = self.fitter.likelihood
-        if not self.fitter.is_on_nodes or not likelihood.event_terms:
+        if self.fitter.is_rough or not self.fitter.is_on_nodes or not likelihood.event_terms:
             return found
         misled = np.zeros(len(datasets), bool)
         misled[found.dataset[~found.converged]] = True

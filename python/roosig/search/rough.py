@@ -12,12 +12,16 @@ from roosig.likelihood.batch import Batch
 from roosig.search.exact import RatioFits, Search
 from roosig.search.quick import Ranking
 
+# With so many parameters, a step takes far longer than a look at the NLL. It changes only the time.
+MANY_PARAMETERS = 20
+
 
 @dataclass(frozen=True, eq=False)
 class _RoughFitter(Fitter):
     """It takes a few steps on the nodes, from one start and with no retry."""
 
     steps: int = 1
+    is_rough = True
 
     def _continuous(
         self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
@@ -29,9 +33,12 @@ class _RoughFitter(Fitter):
 
 
 def has_rough_fits(search: Search) -> bool:
-    """Whether an exact fit costs several times a rough one."""
-    fitter, likelihood = search.fitter, search.fitter.likelihood
-    return not likelihood.event_terms and bool(fitter.folds or fitter.restarts or likelihood.is_tabulated)
+    """Whether an exact fit costs several times a rough one. A scan of events has windows, which rough fits lack."""
+    fitter, likelihood, parameters = search.fitter, search.fitter.likelihood, search.fitter.likelihood.parameters
+    is_large = len(parameters.free) >= MANY_PARAMETERS
+    if likelihood.event_terms:
+        return is_large and fitter.is_on_nodes and len(parameters.points) == 1
+    return bool(is_large or fitter.folds or fitter.restarts or likelihood.is_tabulated)
 
 
 def rough_search(search: Search, steps: int) -> Search:
