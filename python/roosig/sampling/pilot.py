@@ -47,8 +47,8 @@ FEW_SLIPS = 0.08
 # A toy gets a rough fit if its quick Z is within so many times its scatter below and above the threshold, taking that
 # scatter as at least the third number. Toys below it are heavier, so a rare slip costs more there.
 SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 2.5, 0.12
-# Drawing and ranking a toy of such a model takes as long as so many steps. With further starts, a step of an exact fit
-# counts for this many of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
+# Drawing and ranking a toy of such a model takes as long as so many steps. A step of an exact fit counts for this many
+# of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
 STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 3.0
 # Drawing and weighing a toy takes so many evaluations for each node. So many products in a matrix take as long as one.
 DRAWING_EVALUATIONS, PRODUCTS_FOR_EACH_EVALUATION = 4, 200
@@ -219,7 +219,7 @@ class Pilot:
 
     def _cost_of_steps(self, steps: float) -> float:
         """That of so many steps of a toy's rough fits, as a share of that of its exact fits."""
-        return steps / (self.steps * (SMALL_BATCHES if self.search.has_further_starts else 1))
+        return steps / (self.steps * SMALL_BATCHES)
 
     def _cost_of_quick(self) -> float:
         """The same for a toy and its quick statistic."""
