@@ -47,6 +47,9 @@ FEW_SLIPS = 0.08
 # A toy gets a rough fit if its quick Z is within so many times its scatter below and above the threshold, taking that
 # scatter as at least the third number. Toys below it are heavier, so a rare slip costs more there.
 SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 2.5, 0.12
+# A rough Z that falls so many times that scatter short of the quick one, and at least the second number, is suspect.
+# On ATLAS's 1Lbb likelihood, one toy in a hundred is, and a quarter of those are stuck in a false minimum.
+STUCK_SIGMAS, LEAST_STUCK = 2.0, 0.7
 # Drawing and ranking a toy of such a model takes as long as so many steps. A step of an exact fit counts for this many
 # of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
 STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 3.0
@@ -189,13 +192,17 @@ class Pilot:
         last, near = np.inf, self._near(plain.z)
         scatter, rows = max(quick.scatter, LEAST_SCATTER), self.best.dataset[near]
         low, high = plain.z - SIGMAS_BELOW * scatter, plain.z + SIGMAS_ABOVE * scatter
+        if _slips(plain.z, scatter) > TOO_MANY_SLIPS:
+            # So poor a guide also takes some toys of the tail for deficits.
+            low = -np.inf
         share = float(np.mean((quick.z > low) & (quick.z < high)))
+        plain = replace(plain, rough_window=(low, high), stuck=max(STUCK_SIGMAS * scatter, LEAST_STUCK))
         for count in self.search.rough_steps:
             fits, steps = with_effort(partial(rough_fits, self.search, self._sketched, rows, self.ranking[rows], count))
             z, own = quick.z.copy(), self._cost_of_quick() + self._cost_of_steps(share * steps / len(rows))
             z[near] = np.sqrt(fits.q)
             rough = _Calibrated.of(z, self.z, near)
-            thinning = replace(plain, rough_steps=count, rough_window=(low, high), rough_stretch=rough.stretch)
+            thinning = replace(plain, rough_steps=count, rough_stretch=rough.stretch)
             thinning, cost = thinning.tuned(rough.z, rough.errors, own)
             best, lowest = (thinning, cost) if cost < lowest else (best, lowest)
             if own > lowest / 2 or (cost > last and _slips(plain.z, rough.scatter) < MANY_SLIPS):
