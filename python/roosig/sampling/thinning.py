@@ -16,6 +16,8 @@ FLOORS, BANDS = np.geomspace(0.01, 1, 13), np.geomspace(0.3, 4, 16)
 # A rough fit fails badly for about this share of the toys, which a pilot can overlook. The best floor for those is the
 # root of that share times the cost of a toy.
 ROUGH_FAILURES = 0.025
+# So the band is only for this share of its errors. A few failures in a pilot would make it several times too wide.
+USUAL_ERRORS = 0.93
 # The error of a light toy costs little, so that keeps only this share of the floor.
 LIGHT_FLOOR = 0.5
 # The narrowest band, in Z. It allows for ties and for the fits' own tolerance.
@@ -99,8 +101,10 @@ class Thinning:
         """
         z, is_rough = max(self.z, 1), self.rough_steps is not None
         sizes = np.sort(np.abs(errors)) * (1 if is_rough else ERROR_HEADROOM) + LEAST_BAND
-        # A rough fit's floor is there for a lone failure.
-        sizes[-1] = sizes[-2:].min() if is_rough else sizes[-1] * WORST_HEADROOM
+        if is_rough:
+            sizes = np.minimum(sizes, np.quantile(sizes, USUAL_ERRORS))
+        else:
+            sizes[-1] *= WORST_HEADROOM
         edges = np.linspace(0, 1, DISTANCES + 1) ** 2 * sizes[-1]
         distances = (edges[1:] + edges[:-1]) / 2
         slipping = np.diff(edges) * (1 - np.searchsorted(sizes, distances) / len(sizes))
