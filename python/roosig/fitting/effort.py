@@ -6,8 +6,8 @@ from typing import TypeVar
 
 Found = TypeVar("Found")
 
-# Starting a fit takes a few evaluations of the rates, and a look along its folds one of their slopes. In steps:
-START, LOOK_ALONG_FOLDS = 0.3, 1.5
+# Starting a fit takes a few evaluations of the rates, and each look for other minima one of their slopes. In steps:
+START, LOOK_ALONG_FOLDS, LOOK_FOR_RIDGES = 0.3, 1.5, 0.5
 
 _SPENT = ContextVar("steps", default=0.0)
 

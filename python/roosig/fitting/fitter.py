@@ -28,6 +28,8 @@ SAME_NLL = 1e-3
 # A fit that comes within so many standard deviations of a known minimum, in every parameter, would end there. On
 # published likelihoods, stopping it saves a quarter of all steps, and moves the mean Z by 1e-4.
 SAME_PLACE = 0.4
+# A fit of templates crosses so many kinks in turn, besides its folds.
+KINK_ROUNDS = 3
 # The counts that a barrier adds to each node in turn. The last is about the error that it leaves in the NLL.
 BARRIER_COUNTS = (3e-2, 3e-3, 3e-4, 3e-5)
 # A fit whose every bin expects more events than this met a negative rate only by a wild step, and needs no barrier.
@@ -138,14 +140,14 @@ class Fitter:
     def _lowest(
         self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
     ) -> Fits:
-        """The lowest minimum from the start, the restarts and the other side of each fold."""
+        """The lowest minimum from the start, the restarts, and the other side of each fold and kink."""
         fits = self._continuous(batch, datasets, start, moving, scale, spare)
         rows = np.arange(len(fits))
         for restart in self.restarts:
             starts = restarted(fits.points, restart, moving)
             fits.improve(rows, self._rivals(batch, datasets, starts, moving, scale, fits))
         # Moving one parameter to its other side can open that of another.
-        for _ in self.folds:
+        for _ in range(len(self.folds) + (0 if self.is_rough else KINK_ROUNDS * self.likelihood.has_templates)):
             rows = rows[np.isfinite(fits.nll[rows])]
             weights = batch.weights[datasets[rows]]
             place, starts = rival_starts(self.likelihood, self.folds, weights, fits.points[rows], moving)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from roosig.basics.arrays import Array
-from roosig.likelihood.stacks import MOST_KINKS, Kinks
+from roosig.likelihood.stacks import Kinks
 from roosig.model.morphs import FLOOR, ChannelState, MorphedChannel, Morphs, incidence
 from roosig.model.parameters import Parameters
 
@@ -89,15 +89,13 @@ class _Slopes:
     def _kinks(self, state: ChannelState, cost: Array, turn: Array) -> Kinks:
         """The nearest at which the NLL is convex, given ∂NLL/∂(clipped shape) and the slope of each rounded |θ|."""
         morphs, size = self.channel.morphs, len(turn)
-        shape, cost = state.raw.reshape(size, -1) - FLOOR, cost.reshape(size, -1).clip(0)
-        distance = np.where(cost > 0, np.abs(shape) / self._reach, np.inf)
-        cells = np.argpartition(distance, min(MOST_KINKS, distance.shape[1]) - 1, axis=1)[:, :MOST_KINKS]
-        process, bins = np.divmod(cells, len(self.channel.volume))
-        slopes = (morphs.odd.T[bins] + morphs.even.T[bins] * turn[:, None]) * (morphs.process == process[..., None])
-        chosen = np.arange(size)[:, None], cells
-        return Kinks(
-            shape[chosen], cost[chosen] * np.isfinite(distance[chosen]), distance[chosen], slopes @ self._morph_to
-        )
+
+        def slopes_at(cells: Array) -> Array:
+            process, bins = np.divmod(cells, len(self.channel.volume))
+            slopes = (morphs.odd.T[bins] + morphs.even.T[bins] * turn[:, None]) * (morphs.process == process[..., None])
+            return np.asarray(slopes @ self._morph_to)
+
+        return Kinks.among(state.raw.reshape(size, -1) - FLOOR, cost.reshape(size, -1), self._reach, slopes_at)
 
 
 class MorphedStack:

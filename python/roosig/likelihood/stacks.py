@@ -3,7 +3,7 @@
 Channels with equally many bins are stacked. Here the last axis of every array counts the parameter points.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -25,7 +25,7 @@ MOST_KINKS = 6
 class Kinks(Rows):
     """Shapes x that are near to being clipped, as ``[point, kink]``. Each adds cost · max(x, 0) to the NLL.
 
-    ``distance`` is |x| in units of what the parameters change it by, and ``slopes`` are ``[point, kink, parameter]``.
+    ``distance`` is |x| in units of how far that cost would pull it, and ``slopes`` are ``[point, kink, parameter]``.
     """
 
     shape: Array
@@ -37,6 +37,18 @@ class Kinks(Rows):
     def none(cls, points: int, parameters: int) -> "Kinks":
         shape, cost = np.zeros((2, points, MOST_KINKS))
         return cls(shape, cost, np.full(shape.shape, np.inf), np.zeros((*shape.shape, parameters)))
+
+    @classmethod
+    def among(cls, shape: Array, cost: Array, reach: Array, slopes_at: Callable[[Array], Array]) -> "Kinks":
+        """The nearest with a positive cost, among ``[point, cell]``.
+
+        One standard deviation of all parameters changes a cell by its ``reach``. ``slopes_at`` takes the chosen cells.
+        """
+        distance = np.where(cost > 0, np.abs(shape) / (cost * reach**2), np.inf)
+        cells = np.argpartition(distance, min(MOST_KINKS, distance.shape[1]) - 1, axis=1)[:, :MOST_KINKS]
+        chosen = np.arange(len(cells))[:, None], cells
+        cost = np.where(np.isfinite(distance[chosen]), cost[chosen], 0)
+        return cls(shape[chosen], cost, distance[chosen], slopes_at(cells))
 
     @classmethod
     def nearest(cls, pieces: Sequence["Kinks"]) -> "Kinks":
@@ -132,12 +144,12 @@ class _Samples:
         """The nearest at which the NLL is convex, with their slopes by the shifted parameters."""
         variant, (count, size) = variant * (len(self.shifts) > 1), even_slope.shape
         shape, cost = factors.shape.reshape(-1, size), factors.others.reshape(len(pull), -1, size) * pull[:, None]
-        cost = cost.reshape(shape.shape).clip(0)
-        distance = np.where(cost > 0, np.abs(shape) / self.reach[:, variant], np.inf).T
-        cells = np.argpartition(distance, min(MOST_KINKS, len(shape)) - 1, axis=1)[:, :MOST_KINKS]
-        shifts, chosen = self.shifts[variant[:, None], 0, cells], (np.arange(size)[:, None], cells)
-        slopes = shifts[..., :count] + shifts[..., count:] * even_slope.T[:, None]
-        return Kinks(shape.T[chosen], cost.T[chosen] * np.isfinite(distance[chosen]), distance[chosen], slopes)
+
+        def slopes_at(cells: Array) -> Array:
+            shifts = self.shifts[variant[:, None], 0, cells]
+            return np.asarray(shifts[..., :count] + shifts[..., count:] * even_slope.T[:, None])
+
+        return Kinks.among(shape.T, cost.reshape(shape.shape).T, self.reach[:, variant].T, slopes_at)
 
 
 @dataclass(frozen=True, eq=False)
