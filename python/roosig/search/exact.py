@@ -20,9 +20,6 @@ MOST_EXHAUSTIVE = 1000
 LEAST_Q = 1e-8
 # A free fit and its null take so many turns at most in starting from each other. Nearly all end after two.
 MOST_EXCHANGES = 4
-# With so many folds, several together can clip a template and trap a null fit, which therefore starts again without
-# their pulls. That lowers p by 2% on ATLAS's 1Lbb likelihood, with 21 folds, and by under 0.1% on three with up to 11.
-MANY_FOLDS = 12
 # The share of the margin within which rough fits try branches. Exact fits correct any miss.
 ROUGH_MARGIN_SHARE = 0.25
 
@@ -122,8 +119,8 @@ class Search:
         if quick.null_shifts:
             rows, starts = quick.null_shifts.starts(batch.weights, datasets, nulls, fits.points)
             fits.improve(rows, self.fitter.fit(batch, datasets[rows], starts, moving, quick.null.scale[nulls[rows]]))
-        if len(folds := list(self.fitter.folds)) >= MANY_FOLDS and self.fitter.likelihood.has_templates:
-            start = fits.points.copy()
+        if self.fitter.is_easily_trapped:
+            start, folds = fits.points.copy(), list(self.fitter.folds)
             start[:, folds] = quick.null.points[nulls][:, folds]
             self.fitter.retry(batch, datasets, fits, np.arange(len(fits)), start, moving, quick.null.scale[nulls])
         return fits

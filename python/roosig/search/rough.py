@@ -18,10 +18,14 @@ MANY_PARAMETERS = 20
 
 @dataclass(frozen=True, eq=False)
 class _RoughFitter(Fitter):
-    """It takes a few steps on the nodes, from one start and with no retry."""
+    """It takes a few steps on the nodes, from one start and with no retry. A null fit may look across kinks once."""
 
     steps: int = 1
+    crosses_kinks: bool = False
     is_rough = True
+
+    def _rounds(self, moving: Array) -> int:
+        return int(self.crosses_kinks and self.likelihood.parameters.strengths[0] not in moving)
 
     def _continuous(
         self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
@@ -43,7 +47,8 @@ def has_rough_fits(search: Search) -> bool:
 
 def rough_search(search: Search, steps: int) -> Search:
     """The same search by rough fits of so many steps."""
-    return search.roughly(_RoughFitter(search.fitter.likelihood, steps=steps))
+    fitter = search.fitter
+    return search.roughly(_RoughFitter(fitter.likelihood, steps=steps, crosses_kinks=fitter.is_easily_trapped))
 
 
 def rough_fits(search: Search, batch: Batch, datasets: Array, ranking: Ranking, steps: int) -> RatioFits:
