@@ -50,6 +50,9 @@ SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 2.5, 0.12
 # A rough Z that falls so many times that scatter short of the quick one, and at least the second number, is suspect.
 # On ATLAS's 1Lbb likelihood, one toy in a hundred is, and a quarter of those are stuck in a false minimum.
 STUCK_SIGMAS, LEAST_STUCK = 2.0, 0.7
+# On that likelihood, the few heavy toys that rough fits leave out of the tail would make half of the variance. They get
+# up to this many times their chance of an exact fit.
+HEAVY_BOOST = 4.0
 # Drawing and ranking a toy of such a model takes as long as so many steps. A step of an exact fit counts for this many
 # of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
 STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 3.0
@@ -193,8 +196,8 @@ class Pilot:
         scatter, rows = max(quick.scatter, LEAST_SCATTER), self.best.dataset[near]
         low, high = plain.z - SIGMAS_BELOW * scatter, plain.z + SIGMAS_ABOVE * scatter
         if _slips(plain.z, scatter) > TOO_MANY_SLIPS:
-            # So poor a guide also takes some toys of the tail for deficits.
-            low = -np.inf
+            # So poor a guide also takes some toys of the tail for deficits, and its rough fits often fall short.
+            low, plain = -np.inf, replace(plain, boost=HEAVY_BOOST)
         share = float(np.mean((quick.z > low) & (quick.z < high)))
         plain = replace(plain, rough_window=(low, high), stuck=max(STUCK_SIGMAS * scatter, LEAST_STUCK))
         for count in self.search.rough_steps:

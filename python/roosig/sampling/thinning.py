@@ -20,6 +20,8 @@ ROUGH_FAILURES = 0.025
 USUAL_ERRORS = 0.93
 # The error of a light toy costs little, so that keeps only this share of the floor.
 LIGHT_FLOOR = 0.5
+# Most toys that a rough fit wrongly leaves out of the tail lie within this of it, in Z.
+SHORT_Z = 0.5
 # The narrowest band, in Z. It allows for ties and for the fits' own tolerance.
 LEAST_BAND = 0.003
 # A run meets larger errors than its pilot. So those are enlarged by the first factor, and the worst by the second.
@@ -48,7 +50,8 @@ class Thinning:
     short of the quick one by more than ``stuck``, it may have ended in a false minimum, and the toy is fitted.
 
     Below a ln w of ``heavy``, a toy's chance falls with its weight. One that is put in the tail with more is suspect,
-    since a quick q that is too high gives just such toys. Its chance rises with the square of its weight.
+    since a quick q that is too high gives just such toys. Its chance rises with the square of its weight. That of one
+    just short of the tail rises with its weight, by at most the factor ``boost``.
     """
 
     z: float = 0.0
@@ -63,6 +66,7 @@ class Thinning:
     rough_stretch: float = 1.0
     stuck: float = np.inf
     heavy: float = np.inf
+    boost: float = 1.0
 
     def quick_z(self, search: Search, batch: Batch, ranking: Ranking) -> Array:
         """The calibrated quick significance of each toy."""
@@ -80,7 +84,8 @@ class Thinning:
         if start < self.first:
             return np.ones(len(z_quick))
         excess = log_weight - self.heavy if np.isfinite(self.heavy) else np.zeros(len(z_quick))
-        excess = np.where(excess < 0, excess, np.where(z_quick > self.z, 2 * excess, 0))
+        most = np.where(z_quick > self.z - SHORT_Z, np.log(self.boost), 0)
+        excess = np.where((excess > 0) & (z_quick > self.z), 2 * excess, np.minimum(excess, most))
         chance = np.exp(np.minimum(np.log(_closeness(z_quick - self.z, self.band, self.floor)) + excess, 0))
         chance = np.maximum(chance, self.floor * (1 if self.rough_steps is None else LIGHT_FLOOR))
         return np.where(z_quick > self.above, 1, chance)
