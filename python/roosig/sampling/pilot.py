@@ -55,7 +55,7 @@ STUCK_SIGMAS, LEAST_STUCK = 2.0, 0.7
 HEAVY_BOOST = 4.0
 # Drawing and ranking a toy of such a model takes as long as so many steps. A step of an exact fit counts for this many
 # of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
-STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 3.0
+STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 5.0
 # Drawing and weighing a toy takes so many evaluations for each node. So many products in a matrix take as long as one.
 DRAWING_EVALUATIONS, PRODUCTS_FOR_EACH_EVALUATION = 4, 200
 # The overheads of a toy keep it from costing less than this share of its fit.
@@ -196,8 +196,10 @@ class Pilot:
         scatter, rows = max(quick.scatter, LEAST_SCATTER), self.best.dataset[near]
         low, high = plain.z - SIGMAS_BELOW * scatter, plain.z + SIGMAS_ABOVE * scatter
         if _slips(plain.z, scatter) > TOO_MANY_SLIPS:
-            # So poor a guide also takes some toys of the tail for deficits, and its rough fits often fall short.
-            low, plain = -np.inf, replace(plain, boost=HEAVY_BOOST)
+            # So poor a guide also takes some toys of the tail for deficits.
+            low = -np.inf
+        if self.search.fitter.is_easily_trapped:
+            plain = replace(plain, boost=HEAVY_BOOST)
         share = float(np.mean((quick.z > low) & (quick.z < high)))
         plain = replace(plain, rough_window=(low, high), stuck=max(STUCK_SIGMAS * scatter, LEAST_STUCK))
         for count in self.search.rough_steps:

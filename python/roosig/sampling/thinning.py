@@ -15,7 +15,7 @@ from roosig.search.rough import rough_fits
 FLOORS, BANDS = np.geomspace(0.01, 1, 13), np.geomspace(0.3, 4, 16)
 # A rough fit fails badly for about this share of the toys, which a pilot can overlook. The best floor for those is the
 # root of that share times the cost of a toy.
-ROUGH_FAILURES = 0.025
+ROUGH_FAILURES = 0.03
 # So the band is only for this share of its errors. A few failures in a pilot would make it several times too wide.
 USUAL_ERRORS = 0.93
 # The error of a light toy costs little, so that keeps only this share of the floor.
