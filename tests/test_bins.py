@@ -9,7 +9,9 @@ import roosig
 import truths
 from builders import ROOT
 from roosig.likelihood.likelihood import Likelihood
+from roosig.running.conditions import computing
 from truths import assert_p
+from unit.support import likelihood_of, point_of
 
 
 def spectrum(edges, mass, width, events, signal):
@@ -104,3 +106,29 @@ def test_a_product_of_two_pdfs_of_one_observable_is_normalised_exactly():
     q = 2 * (lowest(lambda p: nll(0, *p), [1e6, 0.2]) - lowest(lambda p: nll(*p), [1500, 1e6, 0.2]))
     result = roosig.local_significance(b.configure(b.add_histogram(ws, counts)), method="asymptotic", bins="centres")
     assert result.q_obs == pytest.approx(q, abs=0.01)
+
+
+def test_channels_that_share_a_core_each_get_their_own_values_of_it():
+    # The first two have the same bins, and the third has others.
+    channels = {"a": "x", "b": "x", "c": "y"}
+    ws = b.workspace("x[0,10]", "y[0,5]", "mu[1,0,50]", "slope[-0.3,-1,0]")
+    ws.factory("Exponential::core_x(x, slope)"), ws.factory("Exponential::core_y(y, slope)")
+    for name, x in channels.items():
+        ws.factory(f"PROD::bkg_{name}(core_{x}, Chebychev::bend_{name}({x}, {{bend_{name}_1[0.1,-1,1]}}))")
+        ws.factory(f"SUM::in_{name}(mu*Gaussian::sig_{name}({x}, 3, 0.5), n_{name}[1e3,0,1e4]*bkg_{name})")
+    for x in "xy":
+        ws[x].setBins(20)
+    ws.factory("SIMUL::model(channel[a,b,c], a=in_a, b=in_b, c=in_c)")
+    ws.Import(ws["model"].generateBinned({ws["x"], ws["y"], ws["channel"]}, 3000, ExpectedData=True), Rename="data")
+    with computing():
+        likelihood = likelihood_of(b.configure(ws), integrated=False)
+        slopes = np.random.default_rng(1).choice([-0.5, -0.3, -0.1], (4, 6))
+        for some in slopes:
+            points = np.array([point_of(likelihood, slope=slope, mu=0) for slope in some])
+            rates = likelihood.rates(points).nodes
+            for term, rows in zip(likelihood.terms, likelihood.slices, strict=True):
+                end = 5 if term.spec.name == "c" else 10
+                x = np.r_[np.linspace(0, end, 41)[1::2], np.linspace(0, end, 2001)]
+                shape = np.exp(np.outer(some, x)) * (1 + 0.1 * (2 * x / end - 1))
+                density = shape[:, :20] / integrate.simpson(shape[:, 20:], x=x[20:])[:, None]
+                assert rates[:, rows] == pytest.approx(1e3 * density, rel=1e-6)

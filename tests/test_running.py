@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import resource
 import shutil
 import signal
@@ -17,6 +18,8 @@ from scipy import stats
 import builders as b
 import roosig
 from roosig import InputError
+from roosig.running.pools import Processes
+from roosig.sampling import pieces
 
 SCAN = {"m": "110:150:21"}
 
@@ -47,6 +50,24 @@ def test_jobs_and_dask_give_the_same_p(model, cluster, length):
         for where in ({"jobs": 2}, {"scheduler": cluster.scheduler_address}, {"scheduler": client}):
             spread = run(model, **length, **where)
             assert (spread.p_value, spread.n_toys) == (alone.p_value, alone.n_toys)
+
+
+def test_workers_share_the_plan_and_give_the_same_p(model, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_WORK", 2e5)
+    alone, tasks, call = run(model, toys=600), [], Processes.call
+    monkeypatch.setattr(Processes, "call", lambda self, *given: tasks.append(given[-1]) or call(self, *given))
+    assert run(model, toys=600, jobs=2).p_value == alone.p_value
+    assert sum(isinstance(task, tuple) for task in tasks) > 2
+
+
+def test_a_worker_reads_a_model_once(model):
+    def sent(own):
+        own.structure()
+        return pickle.loads(pickle.dumps(own))
+
+    first = sent(model)
+    assert sent(model) is first
+    assert sent(model.starting_at({"mu": 3})).structure().parameters["mu"].value == 3
 
 
 def test_shards_merge_to_the_same_p(model, tmp_path):

@@ -25,9 +25,6 @@ from roosig.likelihood.likelihood import Likelihood
 
 # Two minima whose NLLs differ by less than this are the same. It can move q by twice as much.
 SAME_NLL = 1e-3
-# A fit that comes within so many standard deviations of a known minimum, in every parameter, would end there. On
-# published likelihoods, stopping it saves a quarter of all steps, and moves the mean Z by 1e-4.
-SAME_PLACE = 0.4
 # A fit of templates crosses so many kinks in turn, besides its folds.
 KINK_ROUNDS = 3
 # With so many folds, a null fit also starts again without their pulls. That lowers p by 2% on ATLAS's 1Lbb likelihood,
@@ -68,13 +65,6 @@ class Fitter:
     def minuit(self) -> MinuitFits | QuasiNewtonFits:
         """The second minimiser."""
         return (QuasiNewtonFits if self.likelihood.is_tabulated else MinuitFits)(self.likelihood)
-
-    @cached_property
-    def _fold_spacings(self) -> Array:
-        """For each free column, the least distance between two minima. Across a fold, that can be far below σ."""
-        spacings = np.full(len(self.likelihood.parameters.free), np.inf)
-        spacings[list(self.folds)] = [np.diff(fold.values).min() for fold in self.folds.values()]
-        return spacings
 
     @property
     def is_on_nodes(self) -> bool:
@@ -172,9 +162,9 @@ class Fitter:
         """Fits that matter only if they beat the ``best`` so far. Those that plainly will not are cut short."""
         if not self.is_on_nodes:
             return self._continuous(batch, datasets, start, moving, scale)
-        reach = np.minimum(SAME_PLACE * scale, self._fold_spacings)
-        known = best.points[:, None, : len(self._fold_spacings)] + np.stack([-reach, reach], axis=1)
-        fits = newton(self.likelihood, batch.weights[datasets], start, moving, scale, to_beat=best.nll, known=known)
+        fits = newton(
+            self.likelihood, batch.weights[datasets], start, moving, scale, to_beat=best.nll, known=best.points
+        )
         if len(rows := np.flatnonzero(~fits.converged & (fits.blocked | (fits.nll < best.nll)))):
             fits[rows] = self._continuous(batch, datasets[rows], fits.points[rows], moving, scale[rows])
         return fits

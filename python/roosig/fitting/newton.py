@@ -44,6 +44,9 @@ SHRINK_RANGE = (0.2, 0.5)
 COLLAPSED = 0.1
 # A fit that has to beat another gives up if this multiple of its EDM would not get it there.
 HOPE = 3.0
+# It has come back to the other's minimum if it is within so many standard deviations of that, and within this share of
+# the distance at which it started. On published likelihoods, stopping there saves a fifth of all steps.
+SAME_PLACE, RETURNED = 0.6, 0.25
 # Elements of the work arrays. Small chunks stay in the cache; many terms need large ones to repay their calls.
 CHUNK, CHUNK_PER_TERM = 2e5, 1e4
 
@@ -95,7 +98,7 @@ def newton(
         patient: Whether a fit goes on even if it keeps meeting negative rates.
         to_beat: A fit gives up once it is plain that it will end above this NLL.
         steps: The most that a fit takes.
-        known: ``[dataset, (low, high), free column]``, a box about the minimum to beat. A fit gives up in there too.
+        known: ``[dataset, column]``, the minimum that has that NLL. A fit also gives up once it has come back to it.
     """
     parameters, per_bin = likelihood.parameters, likelihood.per_bin
     to_beat, scale = np.broadcast_to(to_beat, len(start)), np.broadcast_to(scale, (len(start), len(parameters.free)))
@@ -107,8 +110,8 @@ def newton(
         for piece in chunks(len(rows), elements, CHUNK + CHUNK_PER_TERM * len(likelihood.terms)):
             own = rows[piece]
             descent = _Descent(derivatives, weights[own], fits.points[own], scale[own])
-            box = None if known is None else known[own][..., derivatives.moving]
-            fits[own] = descent.run(kind(len(own), derivatives.wide, patient), steps, patient, to_beat[own], box)
+            home = None if known is None else known[own]
+            fits[own] = descent.run(kind(len(own), derivatives.wide, patient), steps, patient, to_beat[own], home)
 
     rows = np.arange(len(start))
     if suits_low_rank(every):
@@ -202,6 +205,8 @@ class _Descent:
         moving = self.moving
         rows = np.flatnonzero(np.isfinite(self.nll) & ~self.converged)
         effort.spend(effort.START * len(self.points))
+        if known is not None:
+            near = np.minimum(SAME_PLACE, RETURNED * self._distance(slice(None), known))
         for iteration in range(most):
             if not len(rows):
                 break
@@ -225,15 +230,19 @@ class _Descent:
             # Where no step lowers the NLL, rounding hides the little that is left, or one parameter sits on a kink.
             is_hidden, on_kink = np.abs(promised) < NEARLY * HIDDEN_SHARE, (len(moving) == 1) & (promised > 0)
             self.converged[rows] |= ~moved & (is_hidden | on_kink)
-            steps.record(rows, (there := self.points[rows][:, moving]) - here, model)
+            steps.record(rows, self.points[rows][:, moving] - here, model)
             moved &= self.nll[rows] - HOPE * np.abs(promised) < to_beat[rows]
             if known is not None:
-                is_outside = np.any((there < known[rows, 0]) | (there > known[rows, 1]), axis=1)
-                moved &= is_outside | (self.nll[rows] < to_beat[rows])
+                moved &= (self._distance(rows, known) > near[rows]) | (self.nll[rows] < to_beat[rows])
             is_hopeful = (self.collisions[rows] < MAX_COLLISIONS) & (self.stalls[rows] < MAX_STALLS)
             rows = rows[moved & ~self.converged[rows] & (patient | is_hopeful)]
         nll = self.likelihood.nll(self._data, self.points, self.rates) if self.profile else self.nll
         return Fits(self.points, nll, self.converged, self.collisions > 0)
+
+    def _distance(self, rows: Array | slice, others: Array) -> Array:
+        """In standard deviations. Small moves of many parameters can add up to a large one, so all of them count."""
+        apart = (self.points[rows] - others[rows])[:, self.moving] / self.scale[rows][:, self.moving]
+        return np.asarray(np.linalg.norm(apart, axis=1))
 
     def _line_search(self, rows: Array, here: Array, step: Array, slope: Array, promised: Array) -> Array:
         """Move to ``here + length * step``, with the first length at which the NLL falls enough. Return which moved.

@@ -22,8 +22,8 @@ from roosig.likelihood.stacks import MOST_KINKS, Kinks
 RIVAL_NLL = 1.0
 # The same for the far side of a kink, where the prediction is too low, since the added events spoil their own gain.
 KINK_RIVAL_NLL = 0.05
-# The fit then starts where x has moved by what its cost says, but by a multiple of |x| in this range.
-CROSSING = (1.5, 3.0)
+# The fit then starts where x has moved by this multiple of |x|. From further away, its first step could cross back.
+CROSSING = 1.5
 # A kink that is further than this from a fit, as `Kinks.distance` counts, has no such minimum.
 FURTHEST_KINK = 1.0
 # So many of those are tried in each round, the lowest.
@@ -88,9 +88,8 @@ class _Rivals:
         variance = np.einsum("ikp,ipk->ik", self._ridges.slopes, self._crossings)
         rise = cost * np.abs(shape) - cost**2 * variance / 2
         row, kink = np.nonzero((rise < KINK_RIVAL_NLL) & (cost * variance > np.abs(shape)))
-        shape, cost, variance, starts = shape[row, kink], cost[row, kink], variance[row, kink], self._points[row]
-        change = -shape * np.clip(cost * variance / np.abs(shape), *CROSSING)
-        starts[:, self._moving] += np.nan_to_num(change / variance)[:, None] * self._crossings[row, :, kink]
+        starts, change = self._points[row], -CROSSING * shape[row, kink] / variance[row, kink]
+        starts[:, self._moving] += change[:, None] * self._crossings[row, :, kink]
         return row, rise[row, kink], np.c_[starts, np.full(len(row), -1)]
 
     def along(self, index: int, fold: Fold) -> tuple[Array, Array, Array]:

@@ -76,11 +76,14 @@ def spectra(observed: ScanFit) -> tuple[Spectrum, ...]:
     """Each channel's data, with the null and the best fit at the best point. A lone measurement has no spectrum."""
     likelihood, index, found = observed.likelihood, observed.best_index, list[Spectrum]()
     points = np.array([observed.fits.null[index], observed.fits.best[index]])
-    for term in (term for term in likelihood.terms if term.spec.channel is not None):
+    expected = likelihood.expected(likelihood.rates(points))
+    for term, rows in zip(likelihood.terms, likelihood.slices, strict=True):
+        if term.spec.channel is None:
+            continue
         if term.spec.bins:
-            found += _of_bins(term, term.expected(term.rates(points)[0]))
+            found += _of_bins(term, expected[:, rows])
         elif term.is_counted:
-            null, best = term.expected(term.rates(points)[0])
+            null, best = expected[:, rows]
             counts = term.observed.sum(axis=0)
             found.append(Spectrum(term.spec.name, term.spec.observables[0], None, counts, null, best, True))
         elif isinstance(term, EventTerm) and term.draws != 1:

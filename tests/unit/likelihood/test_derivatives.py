@@ -58,3 +58,20 @@ def test_parameters_of_single_bins_keep_their_slopes_when_one_evaluation_moves_t
     bins = likelihood.mask([term.spec.channel is not None for term in likelihood.terms])
     means = 2 * signal + background * list(gammas.values())
     assert_allclose(slopes[:, bins], np.r_[[signal], np.diag(background)] / means, rtol=1e-6)
+
+
+def test_a_fit_skips_the_signals_parameters_only_while_they_have_no_effect():
+    # Their effects would cancel if all took the same step.
+    names = [f"k{place}" for place in range(6)]
+    mean = "mu*(3+k0-k1+k2-k3+k4-k5)+b"
+    workspace = builders.counts_model([mean], [9], ("mu[1,0,20]", "b[5,1,9]", *(f"{name}[0,-1,1]" for name in names)))
+    with computing():
+        likelihood = likelihood_of(workspace)
+        parameters, weights, found = likelihood.parameters, likelihood.observed().weights, []
+        derivatives = Derivatives(likelihood, parameters.nuisances)
+        for mu in (0, 0, 2):
+            point = point_of(likelihood, mu=mu)[None]
+            (own,) = derivatives.slopes(point, likelihood.rates(point), parameters.scale, weights)
+            found.append({parameters.names[c]: slope for c, slope in zip(own.steps.columns, own.total[0], strict=True)})
+    assert found[1] == pytest.approx({"b": 1})
+    assert found[2] == pytest.approx({"b": 1} | dict(zip(names, [2, -2] * 3, strict=True)))

@@ -1,0 +1,63 @@
+"""Minima that a fit cannot see from where it has ended."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import pyhf_models as p
+import roosig
+from pyhf_models import modifier, sample
+from roosig.search import minima_check
+from truths import assert_p
+
+TOP, RARE, SYSTEMATICS, SHIFT = 20.0, 10.0, 25, 1.6
+WIDTH = SHIFT * np.sqrt(SYSTEMATICS)
+
+
+def clipped(count, pull):
+    """Small systematics that together, but none alone, take a rare sample far below zero and back."""
+    names, shifted = [f"s{k}" for k in range(SYSTEMATICS)], {"lo_data": [RARE - SHIFT], "hi_data": [RARE + SHIFT]}
+    samples = [
+        sample("top", [TOP]),
+        sample("rare", [RARE], *(modifier("histosys", name, shifted) for name in names)),
+        sample("signal", [10], modifier("normfactor", "mu")),
+    ]
+    measured = [{"name": name, "auxdata": [pull], "inits": [pull]} for name in names]
+    return p.workspace({"SR": samples}, {"SR": [count]}, measured)
+
+
+def q_of(count, measured):
+    """For each measured size of the rare sample, before it is clipped. The signal can explain any excess."""
+    sizes = np.linspace(0, 80, 801)[:, None]
+    means = np.r_[TOP + np.maximum(measured, 0)[None], TOP + sizes + 0 * measured]
+    pulls = np.r_[0 * measured[None], (sizes - measured) / WIDTH]
+    q = (2 * (means - count - count * np.log(means / count)) + pulls**2).min(axis=0)
+    return np.where(count > means[0], q, 0)
+
+
+@pytest.mark.parametrize("count", [30, 45, 60])
+def test_the_null_fit_raises_a_sample_that_is_clipped_at_its_start(count, monkeypatch):
+    # Random restarts find this minimum too, but in a published likelihood they seldom do.
+    monkeypatch.setattr(minima_check, "MOST_KEPT_RESTARTS", 0)
+    result = roosig.local_significance(clipped(count, -0.5), method="asymptotic")
+    assert result.q_obs == pytest.approx(q_of(count, np.array([RARE - 0.5 * SHIFT * SYSTEMATICS]))[0], abs=0.01)
+
+
+def test_so_do_the_null_fits_of_toys():
+    centre, level = RARE - 0.45 * SHIFT * SYSTEMATICS, 3.0
+    measured = centre + WIDTH * stats.norm.ppf((np.arange(1000) + 0.5) / 1000)
+    truth = sum(stats.poisson.pmf(n, TOP) * np.mean(q_of(n, measured) >= level**2) for n in range(21, 70))
+    result = roosig.local_significance(clipped(TOP, -0.45), z_local=level, precision=0.02, seed=1, jobs=1)
+    assert_p(result, truth, within=0.07)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_minima_across_a_fold_may_lie_far_closer_than_the_width_of_its_constraint(side):
+    # The first bin wants |θ| = 0.15, and the measurement says which sign, against the start.
+    rise = 7000.0
+    both_up = modifier("histosys", "jes", {"lo_data": [100 + rise, 50], "hi_data": [100 + rise, 50]})
+    samples = [sample("top", [100, 50], both_up), sample("signal", [0, 10], modifier("normfactor", "mu"))]
+    start = {"name": "jes", "auxdata": [side], "inits": [-0.15 * side]}
+    result = roosig.local_significance(p.workspace({"SR": samples}, {"SR": [391, 65]}, [start]), method="asymptotic")
+    assert result.null_fit["jes"] == pytest.approx(0.15 * side, abs=0.002)
+    assert result.q_obs == pytest.approx(2 * (65 * np.log(65 / 50) - 15), abs=2e-3)
