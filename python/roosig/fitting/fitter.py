@@ -130,6 +130,8 @@ class Fitter:
         self, batch: Batch, datasets: Array, fits: Fits, rows: Array, start: Array, moving: Array, scale: Array
     ) -> Array:
         """Improve some ``rows`` of the fits in place, from another start for each. Return those that have gained."""
+        if not len(rows):
+            return rows
         rows = fits.improve(rows, self._rivals(batch, datasets[rows], start, moving, scale[rows], fits[rows]))
         if len(rows):
             fits.improve(rows, self.fit(batch, datasets[rows], fits.points[rows], moving, scale[rows]))

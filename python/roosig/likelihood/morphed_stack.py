@@ -119,6 +119,13 @@ class MorphedStack:
         rows = max(len(one.scale) + len(one.morphs.column) for one in variants)
         self.elements = self.bins * (rows + len(self.columns))
 
+    @property
+    def lowest_logs(self) -> tuple[Array, Array]:
+        """See `Stack.lowest_logs`. A column comes once for each process."""
+        norms = [variant.channel.norms for variant in self._variants]
+        column, odd, even = map(np.concatenate, zip(*((own.column, own.odd, own.even) for own in norms), strict=True))
+        return column, np.array([even + odd, even - odd])
+
     def between_points(self, points: Array) -> Array:
         """The rows for which there is no table."""
         varies = len(self._variants) > 1 or self._parameters.held.shape[1] > 1

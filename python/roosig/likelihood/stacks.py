@@ -226,6 +226,12 @@ class Stack:
         self._varying = varying
         self.elements = sum(part.elements for part in self._parts) + self.slots[..., 0].size * len(self.columns)
 
+    @property
+    def lowest_logs(self) -> tuple[Array, Array]:
+        """Some columns, and ``[(up, down), column]``: the log of the least factor that each gives a sample at ±1."""
+        logs = np.min([part.logs.min(axis=(0, 1, 2), initial=0) for part in self._parts], axis=0)
+        return self.columns[self.normed], logs.reshape(2, -1)
+
     def variant_of(self, points: Array) -> Array:
         return self._lookup.nearest_points(points) if self._lookup else np.zeros(len(points), int)
 

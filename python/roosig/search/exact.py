@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from roosig.basics.arrays import Array, Rows
+from roosig.fitting.extinction import revived
 from roosig.fitting.fitter import Fitter
 from roosig.fitting.newton import Fits
 from roosig.likelihood.batch import Batch
@@ -123,6 +124,9 @@ class Search:
             start, folds = fits.points.copy(), list(self.fitter.folds)
             start[:, folds] = quick.null.points[nulls][:, folds]
             self.fitter.retry(batch, datasets, fits, np.arange(len(fits)), start, moving, quick.null.scale[nulls])
+        if self.fitter.likelihood.has_templates and not self.fitter.is_rough:
+            rows, start = revived(self.fitter.likelihood, fits.points, moving)
+            self.fitter.retry(batch, datasets, fits, rows, start, moving, quick.null.scale[nulls])
         return fits
 
     def _fit_candidates(self, batch: Batch, datasets: Array, ranking: Ranking) -> RatioFits:

@@ -61,3 +61,18 @@ def test_minima_across_a_fold_may_lie_far_closer_than_the_width_of_its_constrain
     result = roosig.local_significance(p.workspace({"SR": samples}, {"SR": [391, 65]}, [start]), method="asymptotic")
     assert result.null_fit["jes"] == pytest.approx(0.15 * side, abs=0.002)
     assert result.q_obs == pytest.approx(2 * (65 * np.log(65 / 50) - 15), abs=2e-3)
+
+
+def test_the_null_fit_revives_a_sample_that_two_systematics_have_switched_off(monkeypatch):
+    monkeypatch.setattr(minima_check, "MOST_KEPT_RESTARTS", 0)
+    fatal = [modifier("normsys", name, {"lo": 0.01, "hi": 1.5}) for name in ("jes", "jer")]
+    samples = [sample("top", [5]), sample("rare", [20], *fatal), sample("signal", [5], modifier("normfactor", "mu"))]
+    measured = [{"name": name, "auxdata": [-2.2], "inits": [-2.2]} for name in ("jes", "jer")]
+    spec = p.workspace({"SR": samples}, {"SR": [17]}, measured)
+    pulls = np.stack(np.meshgrid(*[np.linspace(-2.4, 0.4, 141)] * 2), -1).reshape(-1, 2)
+    model = p.pyhf_model(spec, batch_size=len(pulls))[0]
+    points = np.zeros((len(pulls), 3))
+    points[:, [model.config.par_slice(name).start for name in ("jes", "jer")]] = pulls
+    means = model.expected_actualdata(points)[:, 0]
+    q = 2 * (means - 17 - 17 * np.log(means / 17)) + ((pulls + 2.2) ** 2).sum(axis=1)
+    assert roosig.local_significance(spec, method="asymptotic").q_obs == pytest.approx(q.min(), abs=0.02)
