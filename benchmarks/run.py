@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -14,7 +15,7 @@ import peers
 import roosig
 from harness import MASSES, ideal_toys, main, process, row, table, timed, verb
 from interfaces import interfaces, verbs
-from published import five_sigma, patchset, published
+from published import BACKGROUND, PATCHSET, five_sigma, patchset, published
 from pyhf_peer import TunedPyhf
 
 HEADLINE = [
@@ -157,6 +158,18 @@ def scaling(find):
         row(name, f"{seconds:.1f} s", f"{megabytes:.0f} MB", toys, f"{result['p_value']:.2g}")
 
 
+def first_toy(find):
+    """The command is stopped where it would throw its first toy that counts."""
+    table("Work", "Until the first toy")
+    stopped = "import os, roosig.cli as cli, roosig.sampling.sampler as own; own.Sampler.run = lambda *_: os._exit(0); "
+    cases = {name: [*verb(find(name), scan), "--z-local", 5] for name, scan, _ in (*HEADLINE, *UNBINNED)}
+    cases |= {name: ["local", find(name), "--z-local", 3] for name in ("atlas_sbottom", "atlas_1Lbb")}
+    cases["1Lbb, all points"] = ["global", find(BACKGROUND), "--patchset", find(PATCHSET), "--z-local", 3]
+    for name, words in cases.items():
+        seconds = process(sys.executable, "-c", f"{stopped}cli._work()", *words, "--jobs", 1, "--seed", 1)[0]
+        row(name, f"{seconds:.1f} s")
+
+
 def covariance(find):
     path = find("diphoton")
     model, seconds, matrix = roosig.load_model(path), *peers.tuned_asimov(path, MASSES)
@@ -178,7 +191,7 @@ if __name__ == "__main__":
     main(
         __doc__,
         [
-            *(headline, published, five_sigma, patchset, unbinned, other_peers, covariance),
+            *(headline, published, five_sigma, patchset, unbinned, first_toy, other_peers, covariance),
             *(others, scaling, small, interfaces, verbs),
         ],
     )
