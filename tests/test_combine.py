@@ -261,7 +261,8 @@ def test_every_kind_of_constraint_and_several_pois(tmp_path):
     both = roosig.local_significance(path, method="asymptotic")
     assert both.best_fit.keys() == {"r_gg", "r_qq"}
     assert both.q_obs > z_of(one) ** 2
-    toys = roosig.local_significance(one, z_local=2, precision=0.15, seed=1, jobs=1)
+    # The true p is about a third above Wilks', so the toys must be precise to stay within this tolerance.
+    toys = roosig.local_significance(one, z_local=2, precision=0.03, seed=1, jobs=1)
     assert toys.p_value == pytest.approx(stats.norm.sf(2), rel=0.5)
 
 
