@@ -196,11 +196,8 @@ class _Curves:
         points, shares = np.tile(self._point, (FIRST_VALUES, 1)), np.linspace(0, 1, FIRST_VALUES)
         shares = np.random.default_rng(0).permuted(np.tile(shares, (len(columns), 1)), axis=1).T
         points[:, columns] = low[columns] + shares * (high - low)[columns]
-        return (
-            columns
-            if np.allclose(self._channels.expected(self._channels.rates(points)), self._expected, ROUNDING, 0)
-            else columns[:0]
-        )
+        expected = self._channels.expected(self._channels.rates(points))
+        return columns if np.allclose(expected, self._expected, rtol=ROUNDING, atol=0) else columns[:0]
 
     def folded_values(self, column: int, low: float, high: float) -> Array | None:
         """The values that resolve a parameter's curve, if plausible data can have two minima along it."""

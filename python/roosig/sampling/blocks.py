@@ -56,19 +56,13 @@ class Block:
 
 @dataclass(frozen=True)
 class BlockSizes:
-    """Small blocks come first, so that a short run stops in time; then large ones, which are faster.
-
-    The ``opening`` block has a size of its own, if that is given.
-    """
+    """Small blocks come first, so that a short run stops in time; then large ones, which are faster."""
 
     largest: int
     first: int = FIRST_BLOCK
-    opening: int = 0
 
     def at(self, start: int) -> int:
         """The size of the block that begins with this toy, unless the run ends within it."""
-        if self.opening and not start:
-            return self.opening
         return min(max(start // BLOCK_GROWTH, self.first), self.largest)
 
     def blocks(self, total: int) -> Iterator[Block]:

@@ -29,6 +29,7 @@ from roosig.sampling.sampler import Sampler
 from roosig.sampling.tail import Round, Tail
 from roosig.sampling.thinning import Thinning
 from roosig.sampling.tilts import with_bounded_tails, with_folded_tails, with_shifted_tails
+from roosig.sampling.tuning import Tuning
 from roosig.search.asimov import Asimov
 from roosig.search.quick import QuickStatistic
 from roosig.search.scan import ScanFit
@@ -126,8 +127,12 @@ class RatioProposal:
         return self.pilot.search.quick
 
     @cached_property
+    def _tuning(self) -> Tuning:
+        return Tuning(self.pilot)
+
+    @cached_property
     def _thinning(self) -> Thinning:
-        return self.pilot.thinning(self.q)
+        return self._tuning.thinning(self.q)
 
     def sampler(self, components: Components) -> Sampler:
         """A sampler that draws from these components, and fits as the pilot has found necessary."""
@@ -184,7 +189,7 @@ class RatioProposal:
         """Teach a mixture until fresh toys show no gap in it, and nothing more to gain. Return those toys too."""
         mixture, own = first, tail.log_weights_by(first)
         leniency = LESSONS_COST if self.asimov.likelihood.inexact_terms else 1
-        if not self.pilot.may_overlook_parts(self.q) and (not tail.inside.any() or tail.is_covered(own, leniency)):
+        if not self._tuning.may_overlook_parts(self.q) and (not tail.inside.any() or tail.is_covered(own, leniency)):
             return first, tail
         for index in range(MOST_ROUNDS):
             if not len(tail.fits):

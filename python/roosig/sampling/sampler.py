@@ -17,7 +17,7 @@ from roosig.sampling.thinning import Thinning
 from roosig.sampling.user_statistic import UserStatistic, evaluate
 from roosig.search.exact import Search
 from roosig.search.quick import Ranking
-from roosig.search.rough import has_rough_fits
+from roosig.search.rough import is_template_like
 from roosig.search.uncapped import Uncapped
 from roosig.stats.toys import Toys
 
@@ -27,8 +27,6 @@ BLOCK_WORK, FEWEST_TOYS, MOST_TOYS = 4e7, 32, 16384
 # Fits with further starts take a hundred rounds of calls, however few they are. Where under this share of the toys is
 # sure to be fitted, blocks therefore start at this size.
 FEW_FITS, FIRST_WITH_FEW_FITS = 0.2, 768
-# The tail of such a model takes more toys than this for 5%, so the very first block may have so many.
-OPENING_TOYS = 3072
 # The cost of a user's statistic is unknown, so its blocks are small.
 USER_STATISTIC_TOYS = 256
 # A block calls each term many times. To repay that it has a toy for so many terms, up to so many toys and events.
@@ -60,11 +58,9 @@ class Sampler:
 
     @property
     def sizes(self) -> BlockSizes:
-        has_dear_fits = self.search.has_further_starts and has_rough_fits(self.search)
-        if has_dear_fits and self.thinning.floor < FEW_FITS and not self.mixture.likelihood.event_terms:
-            largest = max(self._largest_block, FIRST_WITH_FEW_FITS)
-            opening = min(largest, OPENING_TOYS) if len(self.mixture.components) > 1 else 0
-            return BlockSizes(largest, FIRST_WITH_FEW_FITS, opening)
+        has_long_fits = self.search.has_further_starts and is_template_like(self.search)
+        if has_long_fits and self.thinning.floor < FEW_FITS:
+            return BlockSizes(max(self._largest_block, FIRST_WITH_FEW_FITS), FIRST_WITH_FEW_FITS)
         return BlockSizes(self._largest_block)
 
     @property

@@ -36,13 +36,17 @@ class _RoughFitter(Fitter):
         return replace(fits, converged=np.isfinite(fits.nll))
 
 
+def is_template_like(search: Search) -> bool:
+    """Whether a model has only counts, and either tables or several minima."""
+    fitter, likelihood = search.fitter, search.fitter.likelihood
+    return not likelihood.event_terms and bool(fitter.folds or fitter.restarts or likelihood.is_tabulated)
+
+
 def has_rough_fits(search: Search) -> bool:
     """Whether an exact fit costs several times a rough one. A scan of events has windows, which rough fits lack."""
-    fitter, likelihood, parameters = search.fitter, search.fitter.likelihood, search.fitter.likelihood.parameters
-    is_large = len(parameters.free) >= MANY_PARAMETERS
-    if likelihood.event_terms:
-        return is_large and fitter.is_on_nodes and len(parameters.points) == 1
-    return bool(is_large or fitter.folds or fitter.restarts or likelihood.is_tabulated)
+    likelihood, parameters = search.fitter.likelihood, search.fitter.likelihood.parameters
+    suits = not likelihood.event_terms or (search.fitter.is_on_nodes and len(parameters.points) == 1)
+    return is_template_like(search) or (suits and len(parameters.free) >= MANY_PARAMETERS)
 
 
 def rough_search(search: Search, steps: int) -> Search:
