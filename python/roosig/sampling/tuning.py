@@ -120,17 +120,14 @@ class Tuning:
         last, near = np.inf, self._near(plain.z)
         scatter, rows = max(quick.scatter, LEAST_SCATTER), self.pilot.best.dataset[near]
         low, high = plain.z - SIGMAS_BELOW * scatter, plain.z + SIGMAS_ABOVE * scatter
-        if _slips(plain.z, scatter) > TOO_MANY_SLIPS:
-            # So poor a guide also takes some toys of the tail for deficits.
-            low = -np.inf
         if self.pilot.search.fitter.is_easily_trapped:
-            plain = replace(plain, boost=HEAVY_BOOST)
+            # In such a model the quick statistic takes some toys of the tail for deficits.
+            low, plain = -np.inf, replace(plain, boost=HEAVY_BOOST)
         share = float(np.mean((quick.z > low) & (quick.z < high)))
         plain = replace(plain, rough_window=(low, high), stuck=max(STUCK_SIGMAS * scatter, LEAST_STUCK))
+        fit = partial(rough_fits, self.pilot.search, self._sketched, rows, self.pilot.ranking[rows])
         for count in self.pilot.search.rough_steps:
-            fits, steps = with_effort(
-                partial(rough_fits, self.pilot.search, self._sketched, rows, self.pilot.ranking[rows], count)
-            )
+            fits, steps = with_effort(partial(fit, count))
             z, own = quick.z.copy(), self._cost_of_quick() + self._cost_of_steps(share * steps / len(rows))
             z[near] = np.sqrt(fits.q)
             rough = _Calibrated.of(z, self.pilot.z, near)
