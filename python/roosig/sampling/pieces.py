@@ -16,6 +16,8 @@ from roosig.search.quick import Ranking
 # A piece has at least this work, in the units of `toy_cost`, which is about a second. Smaller ones would not repay
 # their calls. It changes only the time and the last digits, and so must not depend on the number of workers.
 PIECE_WORK = 3e7
+# It also has the work of so many toys, since a model of many channels makes thousands of calls for any number.
+FEWEST_TOYS = 32
 
 # Calls a function on each of some tasks, perhaps in other processes, and gives the results in order; as `map` does.
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -40,7 +42,8 @@ class Pieces:
 
         ``ranking`` is that of those rows. ``work`` says how many times dearer this search is than the run's.
         """
-        count = int(np.clip(len(rows) * self.cost * work / PIECE_WORK, 1, len(rows)))
+        pieces_for_each_toy = min(self.cost * work / PIECE_WORK, max(work, 1) / FEWEST_TOYS, 1)
+        count = max(int(len(rows) * pieces_for_each_toy), 1)
         tasks = [(rows[own], ranking[own]) for own in np.array_split(np.arange(len(rows)), count)]
         found, steps = zip(*(self.spread if count > 1 else map)(partial(_fit_piece, search, batch), tasks), strict=True)
         return RatioFits.joined(found), sum(steps) / len(rows)
