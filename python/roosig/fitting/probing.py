@@ -14,8 +14,7 @@ TOWARDS_BOUND = 0.5
 def channel_rates(likelihood: Likelihood, points: Array) -> Array:
     """Return ``[point, node]``: the expected data of the channels alone, or NaN where a rate is negative."""
     rates = likelihood.rates(points)
-    in_channel = likelihood.mask([term.spec.channel is not None for term in likelihood.terms])
-    return np.where(rates.valid[:, None], likelihood.expected(rates)[:, in_channel], np.nan)
+    return np.where(rates.valid[:, None], likelihood.expected(rates)[:, likelihood.in_channel], np.nan)
 
 
 def varied(point: Array, columns: Array, values: Array) -> Array:

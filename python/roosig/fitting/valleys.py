@@ -63,8 +63,8 @@ def _best_step(derivatives: Derivatives, weights: Array, points: Array, dampings
         lowest = np.fmin(lowest, nll.reshape(lowest.shape))
         missed = np.nan_to_num(wanted - likelihood.expected(rates).reshape(wanted.shape), posinf=0, neginf=0)
         step = step + solved(missed @ slopes.transpose(0, 2, 1))
-    in_channels = likelihood.mask([term.spec.channel is not None for term in likelihood.terms])
-    return best, dampings[np.arange(len(points)), lowest.argmin(axis=1)], moving[slopes.any(axis=0) @ in_channels]
+    effective = moving[slopes.any(axis=0) @ likelihood.in_channel]
+    return best, dampings[np.arange(len(points)), lowest.argmin(axis=1)], effective
 
 
 def along_valley(likelihood: Likelihood, weights: Array, start: Array, moving: Array) -> Fits:

@@ -197,6 +197,11 @@ class Likelihood:
         return self.mask([term.is_poisson for term in self.terms])
 
     @cached_property
+    def in_channel(self) -> Array:
+        """Which nodes are those of a channel, and not of a constraint."""
+        return self.mask([term.spec.channel is not None for term in self.terms])
+
+    @cached_property
     def is_counted(self) -> Array:
         return self.mask([term.is_counted for term in self.terms])
 

@@ -1,6 +1,7 @@
 """The rates of one of Combine's template channels and all their slopes, with the methods of `stacks.Stack`."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -119,7 +120,7 @@ class MorphedStack:
         rows = max(len(one.scale) + len(one.morphs.column) for one in variants)
         self.elements = self.bins * (rows + len(self.columns))
 
-    @property
+    @cached_property
     def lowest_logs(self) -> tuple[Array, Array]:
         """See `Stack.lowest_logs`. A column comes once for each process."""
         norms = [variant.channel.norms for variant in self._variants]

@@ -226,7 +226,7 @@ class Stack:
         self._varying = varying
         self.elements = sum(part.elements for part in self._parts) + self.slots[..., 0].size * len(self.columns)
 
-    @property
+    @cached_property
     def lowest_logs(self) -> tuple[Array, Array]:
         """Some columns, and ``[(up, down), column]``: the log of the least factor that each gives a sample at ±1."""
         logs = np.min([part.logs.min(axis=(0, 1, 2), initial=0) for part in self._parts], axis=0)

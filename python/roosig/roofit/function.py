@@ -137,10 +137,8 @@ class Values:
     """Several functions without observables, which one call evaluates."""
 
     def __init__(self, nodes: Sequence[Any], names: Sequence[str]) -> None:
-        self._sum, self._count = (
-            Function(root().RooAddition("roosig_values", "", arg_list(nodes)), (), names),
-            len(nodes),
-        )
+        self._sum = Function(root().RooAddition("roosig_values", "", arg_list(nodes)), (), names)
+        self._count = len(nodes)
 
     def __call__(self, points: Array) -> Array:
         """Return ``[point, function]``."""

@@ -120,9 +120,9 @@ class Summands:
 
     def _integral(self, on_rule: list[_Part], points: Array) -> Array:
         """That of a product of shapes. As in RooFit, none of them may be negative."""
-        factors = [part(points, self._rule) for part in on_rule]
-        is_valid = reduce(np.logical_and, (values.min(axis=1) >= 0 for values in factors))
-        return np.where(is_valid, reduce(np.multiply, factors) @ self._weights, np.nan)
+        shapes = [part(points, self._rule) for part in on_rule]
+        is_valid = reduce(np.logical_and, (values.min(axis=1) >= 0 for values in shapes))
+        return np.where(is_valid, reduce(np.multiply, shapes) @ self._weights, np.nan)
 
     def __call__(self, points: Array, nodes: Array | None, extended: bool = True) -> tuple[Array, Array]:
         assert nodes is not None

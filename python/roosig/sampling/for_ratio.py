@@ -178,10 +178,9 @@ class RatioProposal:
         count = max(len(self.pilot.batch), ROUND_TOYS) if steps is None else ROUGH_ROUND_TOYS
         batch = mixture.draw(count, stream(self.seed, Stream.LEARNING, index))[0]
         fits = self.pilot.fit(batch, np.arange(count), steps)
-        # The heaviest toys teach most, and are the likeliest to owe their place in the tail to a rough fit.
-        if steps is not None and len(
-            rows := _heaviest(mixture, batch, np.flatnonzero(fits.q >= self.q), VERIFIED_TOYS)
-        ):
+        if steps is not None and len(inside := np.flatnonzero(fits.q >= self.q)):
+            # The heaviest toys teach most, and are the likeliest to owe their place in the tail to a rough fit.
+            rows = _heaviest(mixture, batch, inside, VERIFIED_TOYS)
             fits[rows] = self.pilot.fit(batch, rows)
         return Round(mixture, batch, fits)
 

@@ -12,8 +12,8 @@ import numpy as np
 from roosig.basics.arrays import Array, chunks
 from roosig.likelihood.batch import Batch
 from roosig.sampling.blocks import Block, BlockSizes
-from roosig.sampling.components import Components
 from roosig.sampling.for_ratio import RatioProposal
+from roosig.sampling.proposal import null_component
 from roosig.sampling.sampler import Sampler
 from roosig.search.quick import Ranking
 from roosig.search.scan import ScanFit
@@ -97,7 +97,7 @@ def shared_sampler(observed: ScanFit) -> SharedSampler | None:
     if len(points) < 2 or not has_one_null or len(parameters.shapes) or parameters.statistic.is_uncapped:
         return None
     proposal = RatioProposal.of(observed, HIGHEST_Z**2, 0, largest_only=False)
-    null = proposal.sampler(Components.at(proposal.asimov.likelihood, observed.ensemble[None]))
+    null = proposal.sampler(null_component(proposal.asimov))
     tried = points[:: -(-len(points) // PILOT_POINTS)]
     sampler = SharedSampler(null.search, null.mixture, 0, points=tried, z=z[tried])
     pilot = sampler.run(Block(0, PILOT_TOYS))

@@ -56,7 +56,7 @@ class OwnSignals(Rows):
 
 
 def channel_nodes(likelihood: Likelihood) -> Array:
-    return np.flatnonzero(likelihood.mask([term.spec.channel is not None for term in likelihood.terms]))
+    return np.flatnonzero(likelihood.in_channel)
 
 
 def _pieces(likelihood: Likelihood, datasets: int) -> Iterator[slice]:
