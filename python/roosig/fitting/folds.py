@@ -5,14 +5,14 @@ and down variations go the same way, data can lie near two parts of it. Each fit
 other parameters profiled to first order, and starts again from any other dip.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import compress
 
 import numpy as np
 
-from roosig.basics.arrays import Array
+from roosig.basics.arrays import Array, as_run, finite
 from roosig.fitting.newton import newton
 from roosig.fitting.nominal import Nominal
 from roosig.fitting.probing import varied
@@ -102,7 +102,10 @@ def _has_rival_minima(gram: Array, overlaps: Array) -> bool:
     """
     variances, vectors = np.linalg.eigh(gram)
     noise = _normal_numbers()[: TRIALS * len(gram)].reshape(TRIALS, -1) @ (vectors * np.sqrt(variances.clip(0))).T
-    profiles = np.diag(gram) - 2 * (np.nan_to_num(overlaps)[np.arange(TRIALS) % len(overlaps)] + noise)
+    profiles = np.diag(gram) - 2 * (finite(overlaps)[np.arange(TRIALS) % len(overlaps)] + noise)
+    # Most profiles only fall and then rise.
+    rises = profiles[:, 1:] > profiles[:, :-1]
+    profiles = profiles[np.any(rises[:, :-1] > rises[:, 1:], axis=1)]
     # Where a profile lies above the lowest values on both its sides, it parts two minima.
     sides = np.maximum(np.minimum.accumulate(profiles, 1), np.minimum.accumulate(profiles[:, ::-1], 1)[:, ::-1])
     parted = (profiles > sides + LEAST_BARRIER) & (sides < profiles.min(axis=1, keepdims=True) + RIVAL_Q)
@@ -139,24 +142,33 @@ class _Curves:
         self._flat = moving[~slopes.any(axis=1)]
         slopes = np.c_[slopes, (moving[:, None] == nominal.columns) / nominal.widths]
         self._whiten = whitening(slopes[None], np.ones((1, slopes.shape[1])))[0]
-        self._basis = self._whiten @ slopes
+        # [coordinate, direction], an orthonormal basis of what the parameters absorb.
+        self._basis = slopes.T @ self._whiten.T
         self._inflation = np.linalg.norm(self._whiten, axis=0) * np.linalg.norm(slopes, axis=1)
         self._others = self._coordinates(others)
-        self._others_scores, every = self._others @ self._basis.T, np.arange(len(point))
+        self._others_scores, every = self._others @ self._basis, np.arange(len(point))
         self._has = np.array([np.isin(every, term.columns) for term in self._channels.terms])
+        # The likelihood of each set of channels that some parameter has.
+        self._parts: dict[tuple[bool, ...], Likelihood] = {}
 
     def _coordinates(self, points: Array) -> Array:
         """Return ``[point, coordinate]``: the expected data and the pulls, from those of our own point."""
         changes = (self._channels.expected(self._channels.rates(points)) - self._expected) * self._weight
         return np.asarray(np.c_[changes, self._nominal.pulls(points) - self._nominal.pulls(self._point)])
 
-    def _residuals(self, column: int, values: Array) -> tuple[Array, Array]:
-        """Return ``[value, coordinate]`` for the coordinates that the column moves, and which these are."""
-        has, is_own = self._has[:, column].tolist(), self._nominal.columns == column
-        own, nodes = self._channels.with_terms(list(compress(self._channels.terms, has))), self._channels.mask(has)
-        expected = _expected_along(own, column, self._point[None], values[None])[0]
-        pulls = (values - self._point[column])[:, None] / self._nominal.widths[is_own]
-        return np.c_[(expected - self._expected[nodes]) * self._weight[nodes], pulls], np.r_[nodes, is_own]
+    def _curve(self, column: int) -> tuple[Callable[[Array], Array], Array]:
+        """Return what gives ``[value, coordinate]`` for the coordinates that the column moves, and which these are."""
+        has, is_own = tuple(self._has[:, column].tolist()), self._nominal.columns == column
+        if has not in self._parts:
+            self._parts[has] = self._channels.with_terms(list(compress(self._channels.terms, has)))
+        nodes = np.flatnonzero(self._channels.mask(has))
+
+        def at(values: Array) -> Array:
+            expected = _expected_along(self._parts[has], column, self._point[None], values[None])[0]
+            pulls = (values - self._point[column])[:, None] / self._nominal.widths[is_own]
+            return np.hstack([(expected - self._expected[nodes]) * self._weight[nodes], pulls])
+
+        return at, np.r_[nodes, self._channels.size + np.flatnonzero(is_own)]
 
     def _products(self, column: int, curve: Array, nodes: Array) -> tuple[Array, Array]:
         """The scalar products of the curve's points with each other, and with the other datasets."""
@@ -166,7 +178,7 @@ class _Curves:
         def absorbed(scores: Array) -> Array:
             return np.asarray(scores - np.outer(scores @ own, own))
 
-        along, others = absorbed(curve @ self._basis[:, nodes].T), absorbed(self._others_scores)
+        along, others = absorbed(curve @ self._basis[as_run(nodes)]), absorbed(self._others_scores)
         return curve @ curve.T - along @ along.T, self._others[:, nodes] @ curve.T - others @ along.T
 
     def _folds_when_profiled(self, column: int, values: Array) -> bool:
@@ -204,8 +216,9 @@ class _Curves:
         if column not in self._nominal.columns and self._inflation[self._moving == column] > REDUNDANT:
             return None
         values = np.union1d(np.linspace(low, high, FIRST_VALUES), self._point[column])
+        at, nodes = self._curve(column)
+        curve = at(values)
         for halvings_left in reversed(range(MOST_HALVINGS)):
-            curve, nodes = self._residuals(column, values)
             valid = np.isfinite(curve).all(axis=1)
             values, curve = values[valid], curve[valid]
             # A line stays one when the other parameters are profiled, which takes far longer.
@@ -220,7 +233,8 @@ class _Curves:
             coarse = np.flatnonzero(near & (steps > SPACING))
             if not (halvings_left and len(coarse) and len(values) + len(coarse) <= MOST_TRIED):
                 break
-            values = np.union1d(values, (values[coarse] + values[coarse + 1]) / 2)
+            middles = (values[coarse] + values[coarse + 1]) / 2
+            values, curve = np.insert(values, coarse + 1, middles), np.insert(curve, coarse + 1, at(middles), axis=0)
         if not _has_rival_minima(gram, overlaps):
             return None
         kept = np.flatnonzero(squares < PLAUSIBLE**2)

@@ -125,15 +125,21 @@ def _turning(asimov: Asimov, signal: Array) -> Array:
     points = np.array([signal, parameters.at_null(signal)])
     rates = likelihood.rates(points)
     expected, variance = likelihood.expected(rates), likelihood.variance(rates)
-    slopes = Derivatives(likelihood, parameters.background).jacobian(points, rates)[0] * variance[:, None]
+    changes, relative = Derivatives(likelihood, parameters.background).jacobian(points, rates)[0]
     weight = np.where(variance.max(axis=0) > 0, variance.max(axis=0) ** -0.5, 0)
-    excess, changes = (expected[0] - expected[1]) * weight, (slopes[0] - slopes[1]) * weight
+    excess = (expected[0] - expected[1]) * weight
+    # These arrays can be large, so they change in place.
+    changes *= variance[0] * weight
+    changes -= relative * (variance[1] * weight)
     # What scales the signal and the background alike, as a bin's MC statistics do, leaves their ratio as it is.
-    relative = changes - excess * finite(slopes[1] / variance[1])
-    length = np.linalg.norm(excess)
-    turns = [finite((own - np.outer(own @ excess, excess) / length**2) / length) for own in (changes, relative)]
-    sizes = np.linalg.norm(turns, axis=2, keepdims=True)
-    return np.asarray(np.where(sizes[1] < COMMON_SCALE * sizes[0], turns[1], turns[0]))
+    relative *= -excess * (variance[1] > 0)
+    relative += changes
+    unit = excess / (length := np.linalg.norm(excess))
+    squares = [np.einsum("pk,pk->p", own, own) - (own @ unit) ** 2 for own in (changes, relative)]
+    is_common = squares[1] < COMMON_SCALE**2 * squares[0]
+    changes[is_common] = relative[is_common]
+    changes -= np.outer(changes @ unit, unit)
+    return finite(np.divide(changes, length, out=changes))
 
 
 def find_shifts(asimov: Asimov, signals: Array) -> Shifts:
