@@ -162,7 +162,9 @@ class MorphedStack:
             rates[rows], slopes[rows] = state.rates, variant.by_slot(state)
         return rates, slopes
 
-    def slopes(self, points: Array, pull: Array | None, kinks: list[Kinks] | None = None) -> tuple[Array, Array, Array]:
+    def slopes(
+        self, points: Array, moving: Array, pull: Array | None, kinks: list[Kinks]
+    ) -> tuple[Array, Array, Array]:
         """See `Stack.slopes`."""
         size, count = len(points), len(self.columns)
         slopes, by_slot = np.empty((size, count, self.bins)), np.empty((size, *self.slots.shape[1:]))
@@ -173,6 +175,6 @@ class MorphedStack:
             )
             if own:
                 nearest[rows] = Kinks.nearest([own])
-        if kinks is not None and np.isfinite(nearest.distance).any():
+        if np.isfinite(nearest.distance).any():
             kinks.append(nearest)
         return slopes.transpose(1, 2, 0), by_slot.transpose(1, 2, 0), bend.T

@@ -50,7 +50,7 @@ class StackSteps:
             if weights is not None:
                 pull = np.zeros((stack.slots[..., 0].size, len(here)))
                 pull[term.bins] = term.volume[:, None] - weights[rows].T / own_rates
-            interpolated, plain, own_bend = stack.slopes(here, pull, found)
+            interpolated, plain, own_bend = stack.slopes(here, self.columns, pull, found)
             if found:
                 kinks = kinks or Kinks.none(len(points), self._wide)
                 kinks[rows] = self._by_place(Kinks.nearest(found))

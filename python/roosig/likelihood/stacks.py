@@ -3,11 +3,11 @@
 Channels with equally many bins are stacked. Here the last axis of every array counts the parameter points.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 
@@ -172,7 +172,7 @@ class _Bases:
     def __init__(self, stack: "Stack", points: Array, precision: type = np.float64) -> None:
         self.variant = variant = stack.variant_of(points)
         ends = [0, *(np.flatnonzero(variant[1:] != variant[:-1]) + 1).tolist(), len(points)]
-        self.runs = [(int(variant[first]), slice(first, last)) for first, last in pairwise(ends)]
+        self.runs = list(zip(variant[ends[:-1]].tolist(), map(slice, ends, ends[1:]), strict=True))
         values: Array = np.ones((points.shape[1] + 1, len(points)), precision)
         values[:-1] = points.T
         self.shifted, normed = values[stack.columns[stack.shifted]], values[stack.columns[stack.normed]]
@@ -224,6 +224,15 @@ class Stack:
             self._parts.append(_Samples(self, [[[one[row] for one in own] for own in varying] for row in rows]))
         self._lookup, self._size = parameters if any(varying) else None, len(parameters.points)
         self._varying = varying
+        # The parameters that multiply every sample that varies, as a signal's strength does.
+        everywhere = [
+            {int(plain[0]) for plain in table.plain if np.all(plain == plain[0])}
+            for own in varying
+            for sample in own
+            for table in sample
+            if table is not empty
+        ]
+        self._switches = sorted(set.intersection(*everywhere) - {-1}) if any(fixed) and everywhere else []
         self.elements = sum(part.elements for part in self._parts) + self.slots[..., 0].size * len(self.columns)
 
     @cached_property
@@ -239,10 +248,15 @@ class Stack:
         """The rows for which there is no table."""
         return np.flatnonzero(~self._lookup.is_signal_point(points)) if self._lookup else np.zeros(0, int)
 
+    def _switched_on(self, points: Array, moving: Collection[int] = ()) -> list[_Samples]:
+        """The parts that count at these points. Those that vary are the dearest, and a null fit has none of them."""
+        is_off = any(column not in moving and not points[:, column].any() for column in self._switches)
+        return self._parts[:1] if is_off else self._parts
+
     def rates(self, points: Array) -> Array:
         """Return ``[bin, point]``, for the bins of all channels."""
-        bases = _Bases(self, points)
-        return np.asarray(sum(part.at(bases).rates.sum(axis=2) for part in self._parts)).reshape(-1, len(points))
+        bases, parts = _Bases(self, points), self._switched_on(points)
+        return np.asarray(sum(part.at(bases).rates.sum(axis=2) for part in parts)).reshape(-1, len(points))
 
     @cached_property
     def _every_variant(self) -> _Samples:
@@ -261,11 +275,14 @@ class Stack:
                 rates += self._every_variant.at(bases).rates.reshape(len(rates), -1, *rates.shape[1:]).sum(axis=1)
         return rates
 
-    def slopes(self, points: Array, pull: Array | None, kinks: list[Kinks] | None = None) -> tuple[Array, Array, Array]:
+    def slopes(
+        self, points: Array, moving: Array, pull: Array | None, kinks: list[Kinks]
+    ) -> tuple[Array, Array, Array]:
         """Return ∂r/∂θ as ``[column, bin, point]`` and ``[bin, slot, point]``, and Σ pull ∂²r/∂θ² by column.
 
         Args:
             points: ``[point, column]``.
+            moving: The columns whose slopes are wanted. Those of the others may be wrong.
             pull: ∂NLL/∂r, as ``[bin, point]``; None if the last is not wanted. A fit, which gives it, gets single
                 precision. That moves its minimum by a millionth of a standard deviation.
             kinks: Receives the nearest ones, with their slopes by the ``shifted`` columns.
@@ -275,7 +292,8 @@ class Stack:
         runs, count, pull = bases.runs, len(bases.shifted), None if pull is None else pull.astype(precision)
         by_norms, by_shifts, plain, norm_bend = list[Array](), list[Array](), list[Array](), list[Array]()
         even_slope = even_part(self.forms[0], bases.shifted, 1)
-        for part in self._parts if pull is None else (part.in_single_precision for part in self._parts):
+        parts = self._switched_on(points, moving)
+        for part in parts if pull is None else (part.in_single_precision for part in parts):
             factors, samples = part.at(bases), part.shape[2]
             by_shape = (factors.others * (factors.shape >= factors.floor)).reshape(-1, samples, size)
             plain.append(_times(part.powers.swapaxes(2, 3), factors.rates.reshape(by_shape.shape), runs))
@@ -283,7 +301,7 @@ class Stack:
             relative = _times(part.norm_derivatives, bases.powers, runs).reshape(-1, 2, channels, samples, size)
             relative /= factors.polynomials.reshape(-1, 1, *relative.shape[2:])
             by_norms.append(np.einsum("pcst,cbst->pcbt", relative[:, 0], factors.rates))
-            if pull is not None and kinks is not None and part.reach.any():
+            if pull is not None and part.reach.any():
                 kinks.append(part.kinks(factors, pull, even_slope, bases.variant))
             if pull is not None:
                 pulled = np.einsum("cbst,cbt->cst", factors.rates, pull.reshape(channels, bins, size))

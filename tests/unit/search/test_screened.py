@@ -10,6 +10,7 @@ import roosig
 from pyhf_models import modifier, sample
 from roosig.fitting.effort import spend, with_effort
 from roosig.inference.points import signal_points
+from roosig.likelihood.derivatives import Derivatives
 from roosig.running.conditions import computing
 from roosig.sampling.for_ratio import RatioProposal
 from roosig.search.exact import Search
@@ -86,6 +87,20 @@ def test_the_global_p_is_that_of_toys_fitted_at_every_point(model, pilot):
         terms = np.exp(pilot.explorer.log_weights(batch)) * (largest_z(exhaustive(pilot), batch) >= Z)
     result = roosig.global_significance(model, z_local=Z, precision=0.04, seed=1, jobs=1)
     assert_p(result, terms.mean(), terms.std() / np.sqrt(len(terms)))
+
+
+def test_a_null_skips_the_signals_tables_and_loses_nothing(pilot):
+    likelihood = pilot.explorer.likelihood
+    parameters, null = likelihood.parameters, pilot.best.null[:5]
+    with computing():
+        # One point with a signal makes the whole call take those tables.
+        both = np.r_[null, pilot.best.best[[pilot.best.q.argmax()]]]
+        assert likelihood.rates(null).nodes == pytest.approx(likelihood.rates(both).nodes[:-1], rel=1e-12)
+        for moving in (parameters.nuisances, parameters.free):
+            alone, among = (
+                Derivatives(likelihood, moving).jacobian(own, likelihood.rates(own)) for own in (null, both)
+            )
+            assert alone[0] == pytest.approx(among[0][:-1], rel=1e-9, abs=1e-12)
 
 
 def test_an_inner_count_of_steps_is_part_of_the_outer():
