@@ -13,7 +13,7 @@ import scipy
 from roosig.basics.version import __version__
 from roosig.fitting.pois import with_statistic
 from roosig.inference.diagnostics import ensemble_notes, fit_summary, range_notes, statistic_notes
-from roosig.inference.fingerprint import digest, fingerprint
+from roosig.inference.fingerprint import digest, fingerprint, probed_rates
 from roosig.inference.prefit import at_stored_values, layout_notes
 from roosig.inference.spectra import spectra, titles_and_units
 from roosig.io.result import Result
@@ -79,12 +79,13 @@ def _wilks(observed: ScanFit) -> wilks.Wilks:
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """A question about some workspaces, with the fits of their observed data."""
+    """A question about some workspaces, with the fits of their observed data, and the ``stored`` likelihood."""
 
     hypothesis: Hypothesis
     series: Series
     observed: ScanFit
-    identity: dict[str, Any]
+    stored: Likelihood
+    digests: dict[str, Any]
     prefit: bool = False
 
     @classmethod
@@ -105,14 +106,21 @@ class Analysis:
             check_size(likelihood, least_branches(likelihood.parameters))
             if check_limits:
                 check_limits(likelihood)
-            identity = fingerprint(likelihood, evaluator.series, hypothesis)
+            digests = fingerprint(likelihood, evaluator.series, hypothesis)
             observed = fit_scan(likelihood, likelihood.observed_data, hypothesis.nominal)
             if prefit:
                 observed = at_stored_values(observed)
                 # The last digits of the stand-in data differ between machines.
                 stored = likelihood.parameters.start[likelihood.parameters.nuisances]
-                identity["data"] = digest([stored.tolist(), [term.spec.kind for term in likelihood.terms]])
-            return cls(hypothesis, evaluator.series, observed, identity | {"scales": _null_errors(observed)}, prefit)
+                digests["data"] = digest([stored.tolist(), [term.spec.kind for term in likelihood.terms]])
+            return cls(hypothesis, evaluator.series, observed, likelihood, digests, prefit)
+
+    @cached_property
+    def _numbers(self) -> dict[str, Any]:
+        """The rest of the identity, which only toys and covariances are compared by."""
+        likelihood, rates = self.observed.likelihood, probed_rates(self.stored, self.series)
+        has_kinks = likelihood.has_templates and bool(self.observed.fitter.folds)
+        return {"rates": rates, "scales": _null_errors(self.observed), "has_kinks": has_kinks}
 
     @property
     def grid(self) -> Grid:
@@ -141,6 +149,7 @@ class Analysis:
         parameters = observed.likelihood.parameters
         notes = statistic_notes(parameters) + range_notes(observed) + ensemble_notes(observed)
         notes += layout_notes(observed) if self.prefit else []
+        numbers = {} if method == "asymptotic" else self._numbers
         return {
             "kind": kind,
             "method": method,
@@ -158,7 +167,7 @@ class Analysis:
                 **hypothesis.conventions,
                 **settings,
             },
-            "identity": self.identity | {"proposal": digest(list(question))},
+            "identity": self.digests | numbers | {"proposal": digest(list(question))},
             "versions": versions() | {"root": str(root().__version__)},
         }
 

@@ -78,11 +78,14 @@ def _places(term: TermEvaluator, rng: np.random.RandomState) -> Array | None:
     return np.ascontiguousarray(places.T)
 
 
-def _rates(likelihood: Likelihood, members: int) -> list[float]:
-    """A few random sums of log densities, which any change of a template or formula would move."""
+def probed_rates(likelihood: Likelihood, series: Series) -> list[float]:
+    """A few random sums of log densities, which any change of a template or formula would move.
+
+    They may differ in their last digits between machines.
+    """
     # Unlike NumPy's newer generators, this one gives the same numbers in every version.
     rng = np.random.RandomState(0)
-    points = _points(likelihood.parameters, members, rng)
+    points = _points(likelihood.parameters, _members(series), rng)
     sums = np.zeros(len(points))
     for term in likelihood.terms:
         # A term that fits evaluate without RooFit is not worth compiling for these few points.
@@ -100,7 +103,7 @@ def _members(series: Series) -> int:
 
 
 def fingerprint(likelihood: Likelihood, series: Series, hypothesis: Hypothesis) -> dict[str, Any]:
-    """Digests of what must be equal, and numbers that may differ in their last digits."""
+    """Digests of what must be equal."""
     parameters, grid = likelihood.parameters, hypothesis.points.grid
     axes = {
         name: [value if isinstance(value, str) else f"{value:.9g}" for value in values.tolist()]
@@ -116,5 +119,4 @@ def fingerprint(likelihood: Likelihood, series: Series, hypothesis: Hypothesis) 
         "hypothesis": digest(
             [axes, sorted(hypothesis.fixed.items()), pois, parameters.statistic.null.tolist(), limits, conventions]
         ),
-        "rates": _rates(likelihood, _members(series)),
     }

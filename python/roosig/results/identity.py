@@ -1,9 +1,12 @@
 """Whether two results answer the same question, so that their toys may be pooled."""
 
+import re
+
 import numpy as np
 
 from roosig.basics.arrays import Array
 from roosig.results.base import BaseRecord
+from roosig.results.coverage import records_of
 
 WHAT_DIFFERS = {
     "hypothesis": "scan, fixed parameters, null, sidedness, POI range, --bins or --ensemble",
@@ -19,6 +22,8 @@ Q_TOLERANCE, Q_RELATIVE_TOLERANCE = 0.02, 1e-5
 STATISTIC_TOLERANCE = 1e-4
 # What is left of a double's digits after a long sum.
 ROUNDING = 1e-12
+# Before this version, fits missed minima across the kinks of templates, and p could be over a tenth too large.
+CROSSES_KINKS = (0, 2, 2)
 
 
 def same_q(one: Array, other: Array) -> bool:
@@ -51,12 +56,19 @@ def _same_statistic(one: BaseRecord, other: BaseRecord) -> bool:
     return bool(np.all(np.abs(first - second) <= STATISTIC_TOLERANCE * size + ROUNDING * np.abs(first)))
 
 
+def _misses_kinks(result: BaseRecord) -> bool:
+    versions = (run["versions"].get("roosig", "0") for run in records_of("", result))
+    return bool(result.n_toys) and any(tuple(map(int, re.findall(r"\d+", one))) < CROSSES_KINKS for one in versions)
+
+
 def difference(one: BaseRecord, other: BaseRecord) -> str | None:
     """Name what differs. Digests must be equal; numbers may differ as they do between machines."""
     if what := model_difference(one, other, tuple(WHAT_DIFFERS)):
         return what
     if one.kind != other.kind:
         return f"kind ({one.kind} and {other.kind})"
+    if any(own.identity.get("has_kinks") for own in (one, other)) and (_misses_kinks(one) or _misses_kinks(other)):
+        return "version of roosig, whose fits of this model missed minima before 0.2.2"
     if one.settings.get("statistic"):
         if not _same_statistic(one, other):
             return "statistic, which returns other values for the same data"
@@ -66,6 +78,6 @@ def difference(one: BaseRecord, other: BaseRecord) -> str | None:
         return "plan of the toys"
     # Toys are thrown at the null fit, which must agree within each parameter's error.
     first, second = one.thrown_at, other.thrown_at
-    if any(abs(first[name] - second[name]) > error for name, error in one.identity["scales"].items()):
+    if any(abs(first[name] - second[name]) > error for name, error in one.identity.get("scales", {}).items()):
         return "fit of the observed data"
     return None
