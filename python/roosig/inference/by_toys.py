@@ -177,11 +177,12 @@ def _in_own_window(observed: ScanFit) -> ScanFit:
     return observed.with_likelihood(window.likelihood)
 
 
-def throw_tail(thrower: Thrower, table: str, observed: ScanFit, q: float, seed: int) -> None:
-    """Plan and throw a table of null toys for the tail beyond q."""
+def throw_tail(thrower: Thrower, table: str, observed: ScanFit, q: float, seed: int, for_curve: bool = False) -> None:
+    """Plan and throw a table of null toys for the tail beyond q. Unless it is ``for_curve``, only p at q is wanted."""
     with Progress(thrower.run.progress, f"Planning the toys ({table.replace('_', ' ')})"):
         proposal = thrower.proposal(_in_own_window(observed), q, seed)
         sampler, _ = proposal.automatic()
+    sampler = sampler if for_curve else replace(sampler, thinning=replace(sampler.thinning, first=0))
     run_toys(thrower, table, sampler, q, failure_cause(observed), proposal.mended)
 
 
