@@ -51,15 +51,18 @@ class Fitter:
     """Fits any datasets of a likelihood.
 
     Each fit looks for another minimum along the ``folds``, and starts again with the constrained parameters at each
-    of the ``restarts``, which are NaN in the other columns.
+    of the ``restarts``, which are NaN in the other columns. It ``meets_ridges`` if many null fits end beside one.
     """
 
     likelihood: Likelihood
     engine: Engine = Engine.NODES
     folds: Folds = field(default_factory=dict)
     restarts: tuple[Array, ...] = ()
+    meets_ridges: bool = False
     # A rough fitter only estimates q, so its fits need no correction from a dataset's own events.
     is_rough: ClassVar[bool] = False
+    # They end sooner too; see `newton`.
+    least_fall: ClassVar[float] = 0.0
 
     @cached_property
     def minuit(self) -> MinuitFits | QuasiNewtonFits:
@@ -73,7 +76,7 @@ class Fitter:
     @property
     def is_easily_trapped(self) -> bool:
         """Whether several folds together can clip a template, and hold a null fit there."""
-        return len(self.folds) >= MANY_FOLDS and self.likelihood.has_templates
+        return self.likelihood.has_templates and len(self.folds) >= (1 if self.meets_ridges else MANY_FOLDS)
 
     @property
     def always_minuit(self) -> bool:

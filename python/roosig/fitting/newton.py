@@ -86,6 +86,7 @@ def newton(
     to_beat: Array | float = np.inf,
     steps: int = MAX_STEPS,
     known: Array | None = None,
+    least_fall: float = 0.0,
 ) -> Fits:
     """Minimise the NLL of each dataset.
 
@@ -99,6 +100,7 @@ def newton(
         to_beat: A fit gives up once it is plain that it will end above this NLL.
         steps: The most that a fit takes.
         known: ``[dataset, column]``, the minimum that has that NLL. A fit also gives up once it has come back to it.
+        least_fall: It also stops after a step that promised less than this.
     """
     parameters, per_bin = likelihood.parameters, likelihood.per_bin
     to_beat, scale = np.broadcast_to(to_beat, len(start)), np.broadcast_to(scale, (len(start), len(parameters.free)))
@@ -111,7 +113,8 @@ def newton(
             own = rows[piece]
             descent = _Descent(derivatives, weights[own], fits.points[own], scale[own])
             home = None if known is None else known[own]
-            fits[own] = descent.run(kind(len(own), derivatives.wide, patient), steps, patient, to_beat[own], home)
+            stepper = kind(len(own), derivatives.wide, patient)
+            fits[own] = descent.run(stepper, steps, patient, to_beat[own], home, least_fall)
 
     rows = np.arange(len(start))
     if suits_low_rank(every):
@@ -200,7 +203,7 @@ class _Descent:
         self._guarded = np.flatnonzero(likelihood.is_counted & likelihood.has_templates)
         self._counts = weights[:, self._guarded] / likelihood.volume[self._guarded]
 
-    def run(self, steps: Any, most: int, patient: bool, to_beat: Array, known: Array | None) -> Fits:
+    def run(self, steps: Any, most: int, patient: bool, to_beat: Array, known: Array | None, least_fall: float) -> Fits:
         """``steps`` are `_DenseSteps` or `_LowRankSteps`."""
         moving = self.moving
         rows = np.flatnonzero(np.isfinite(self.nll) & ~self.converged)
@@ -231,7 +234,7 @@ class _Descent:
             is_hidden, on_kink = np.abs(promised) < NEARLY * HIDDEN_SHARE, (len(moving) == 1) & (promised > 0)
             self.converged[rows] |= ~moved & (is_hidden | on_kink)
             steps.record(rows, self.points[rows][:, moving] - here, model)
-            moved &= self.nll[rows] - HOPE * np.abs(promised) < to_beat[rows]
+            moved &= (self.nll[rows] - HOPE * np.abs(promised) < to_beat[rows]) & (np.abs(promised) >= least_fall)
             if known is not None:
                 moved &= (self._distance(rows, known) > near[rows]) | (self.nll[rows] < to_beat[rows])
             is_hopeful = (self.collisions[rows] < MAX_COLLISIONS) & (self.stalls[rows] < MAX_STALLS)

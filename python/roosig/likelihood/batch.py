@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from roosig.basics.arrays import Array
 
 
@@ -32,6 +34,11 @@ class Batch:
     def whole(self, datasets: Array) -> tuple["Batch", Array]:
         """A batch in which these datasets have all their values, and their places in it."""
         return self, datasets
+
+    def taken(self, datasets: Array) -> "Batch":
+        """A batch of these datasets, where each has one row in every term, as counts do."""
+        ends = np.arange(len(datasets) + 1)
+        return Batch(self.weights[datasets], [values[datasets] for values in self.values], [ends] * len(self.values))
 
     def dataset(self, index: int) -> list[Array]:
         return [self.term_values(place, index) for place in range(len(self.values))]

@@ -29,6 +29,7 @@ class Stream(IntEnum):
     PLAIN_PILOT = 4  # The toys that show where the tail of plain toys starts.
     LEARNING = 5  # The rounds in which a mixture learns.
     LOCAL_RUN = 6  # The seed of the local run that goes with a global one.
+    SELECTION = 7  # The toys that show which weights are usual after a selection.
 
 
 def toy_cost(likelihood: Likelihood) -> float:

@@ -64,6 +64,11 @@ TOP_QUANTILE, LARGEST_MISS, LARGEST_CORRECTION = 0.6, 0.4, 2
 FITTED_QUANTILE = 0.97
 
 
+def _heavy(log_weight: Array) -> float:
+    """The largest that is usual among the ln w of some toys in the tail."""
+    return float(np.quantile(log_weight, USUAL_WEIGHT)) if len(log_weight) else np.inf
+
+
 def _heaviest(mixture: Mixture, batch: Batch, rows: Array, count: int) -> Array:
     """So many of these toys, in their order."""
     return np.sort(rows[np.argsort(-mixture.log_weights(batch)[rows], kind="stable")[:count]])
@@ -169,8 +174,11 @@ class RatioProposal:
         mixture, tail = self._learned(self.pilot.explorer.of(components), tail)
         if self.pilot.search.has_further_starts:
             mixture = mixture.of(with_more_null(self.asimov, self.by_level, mixture.components, math.sqrt(self.q)))
-        sampler, own = self.sampler(mixture.components), tail.log_weights_by(mixture)[tail.inside]
-        heavy = float(np.quantile(own, USUAL_WEIGHT)) if len(own) else np.inf
+        sampler, heavy = self.sampler(mixture.components), _heavy(tail.log_weights_by(mixture)[tail.inside])
+        if sampler.thinning.rough_steps is not None and (selection := self._tuning.selection(self.q, heavy)):
+            sampler = replace(sampler, selection=selection)
+            batch, _, log_weight = sampler.weighted(ROUND_TOYS, stream(self.seed, Stream.SELECTION))
+            heavy = _heavy(log_weight[selection.stretch * self.quick.rank(batch.weights).z.max(axis=1) > selection.z])
         return replace(sampler, thinning=replace(sampler.thinning, heavy=heavy)), notes
 
     def _round(self, mixture: Mixture, index: int) -> Round:

@@ -13,12 +13,14 @@ from roosig.sampling.margins import PilotFits
 from roosig.sampling.mixture import Mixture
 from roosig.sampling.pieces import Pieces, Spread
 from roosig.search.exact import RatioFits, Search
-from roosig.search.minima_check import agrees_with_minuit, fit_cost, graph_work, with_needed_restarts
+from roosig.search.minima_check import agrees_with_minuit, fit_cost, graph_work, with_needed_restarts, with_ridges
 from roosig.search.quick import Ranking
 from roosig.search.rough import rough_search
 
 # Further starts add so many fits to a toy. It changes only the time.
 WORK_OF_FURTHER_STARTS = 8
+# The same for the steps that a toy's rough fits take together.
+ROUGH_WORK = 10
 
 # The pilot does about this work, in the units of `toy_cost`, with toys within these limits. Its toys never count,
 # but a smaller pilot is likelier to overlook a rare second minimum.
@@ -77,7 +79,8 @@ class Pilot:
         if not agrees_with_minuit(fits.search, batch, checked, sample):
             search = replace(search, fitter=fitter.with_minuit())
             fits = PilotFits.of(search, batch, ranking, order[:FEWEST_TOYS], pieces)
-        return cls(fits.search, explorer, batch, explorer.log_weights(batch), ranking, fits.best, pieces, fits.steps)
+        search = replace(fits.search, fitter=with_ridges(fits.search.fitter, batch, fits.best))
+        return cls(search, explorer, batch, explorer.log_weights(batch), ranking, fits.best, pieces, fits.steps)
 
     @property
     def z(self) -> Array:
@@ -88,7 +91,6 @@ class Pilot:
         """The best fit of each of ``batch[rows]``, whose rows rise. With ``rough_steps``, it is a rough one."""
         search, work = self.search, 1.0
         if rough_steps is not None:
-            # A toy has a null fit and a free one.
-            search, work = rough_search(search, rough_steps), min(2 * rough_steps / self.steps, 1)
+            search, work = rough_search(search, rough_steps), min(ROUGH_WORK * bool(rough_steps) / self.steps, 1)
         found = self.pieces.fit(search, batch, rows, search.quick.rank(batch.weights[rows]), work)[0]
         return found.winners(found.dataset)

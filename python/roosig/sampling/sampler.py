@@ -12,6 +12,7 @@ from roosig.likelihood.batch import Batch
 from roosig.sampling.blocks import FIRST_BLOCK, Block, BlockSizes, Stream, stream, toy_cost
 from roosig.sampling.crashes import narrowed
 from roosig.sampling.mixture import Mixture
+from roosig.sampling.selection import CANDIDATES, LEAST_SHARE, Selection
 from roosig.sampling.sketches import Sketches, sketching
 from roosig.sampling.thinning import Thinning
 from roosig.sampling.user_statistic import UserStatistic, evaluate
@@ -50,6 +51,7 @@ class Sampler:
     statistic: UserStatistic | None = None
     uncapped: Uncapped | None = None
     may_sketch: bool = False
+    selection: Selection | None = None
 
     @cached_property
     def _source(self) -> Mixture:
@@ -82,16 +84,25 @@ class Sampler:
         """Whether it may move to other processes unasked. A user's statistic may not survive that."""
         return not self.statistic and self.mixture.likelihood.evaluator.is_portable
 
-    def draw(self, block: Block) -> tuple[Batch, Array, Array]:
-        """Return a block's toys, their components, and the uniform numbers that decide which are fitted."""
+    def weighted(self, count: int, rng: np.random.Generator) -> tuple[Batch, Array, Array]:
+        """Return so many toys, their components and their ln w."""
+        batch, component = self._source.draw(count * (CANDIDATES if self.selection else 1), rng)
+        log_weight = self._source.log_weights(batch)
+        if not self.selection:
+            return batch, component, log_weight
+        rows, log_weight = self.selection.kept(self.search.quick.rank(batch.weights).z.max(axis=1), log_weight, rng)
+        return batch.taken(rows), component[rows], log_weight
+
+    def draw(self, block: Block) -> tuple[Batch, Array, Array, Array]:
+        """The same for a block, and then the uniform numbers that decide which toys are fitted."""
         rng = stream(self.seed, Stream.TOYS, block.start)
-        return *self._source.draw(block.size, rng), rng.random(block.size)
+        return *self.weighted(block.size, rng), rng.random(block.size)
 
     def run(self, block: Block) -> Toys:
         """Throw, weigh and fit the toys of a block."""
-        batch, component, luck = self.draw(block)
+        batch, component, log_weight, luck = self.draw(block)
         toys = Toys.blank(self.seed, block.start, block.size)
-        toys.component[:], toys.log_weight[:] = component, self._source.log_weights(batch)
+        toys.component[:], toys.log_weight[:] = component, log_weight
         part = np.array(block.part or range(block.size))
         if block.fit:
             self.measure(batch, toys, luck, part)
@@ -141,7 +152,7 @@ class Sampler:
             weighed = call(replace(block, fit=False))
         except Crash:
             weighed = Toys.blank(self.seed, block.start, block.size)
-            weighed.log_weight[:] = self.mixture.largest_log_weight
+            weighed.log_weight[:] = self.mixture.largest_log_weight - np.log(LEAST_SHARE if self.selection else 1)
             return _as_failed(weighed)
         return narrowed(block, call, _as_failed(weighed))
 

@@ -68,7 +68,7 @@ class SharedSampler(Sampler):
         toys.q[pairs], toys.failed[pairs] = np.where(best.converged, best.q, toys.q_quick[pairs]), ~best.converged
 
     def run(self, block: Block) -> Toys:
-        batch, _, luck = self.draw(block)
+        batch, *_, luck = self.draw(block)
         toys, part = self._widened(Toys.blank(self.seed, block.start, block.size)), block.part or range(block.size)
         if block.fit:
             z = self._quick_z(ranking := self.search.quick.rank(batch.weights))

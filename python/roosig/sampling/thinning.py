@@ -22,6 +22,9 @@ USUAL_ERRORS = 0.93
 LIGHT_FLOOR = 0.5
 # Most toys that a rough fit wrongly leaves out of the tail lie within this of it, in Z.
 SHORT_Z = 0.5
+# On published likelihoods, the few heavy ones among them would make half of the variance. They get up to this many
+# times their chance of an exact fit.
+HEAVY_BOOST = 4.0
 # The narrowest band, in Z. It allows for ties and for the fits' own tolerance.
 LEAST_BAND = 0.003
 # A run meets larger errors than its pilot. So those are enlarged by the first factor, and the worst by the second.
@@ -51,7 +54,7 @@ class Thinning:
 
     Below a ln w of ``heavy``, a toy's chance falls with its weight. One that is put in the tail with more is suspect,
     since a quick q that is too high gives just such toys. Its chance rises with the square of its weight. That of one
-    just short of the tail rises with its weight, by at most the factor ``boost``.
+    which a rough fit leaves just short of the tail rises with its weight.
     """
 
     z: float = 0.0
@@ -66,7 +69,6 @@ class Thinning:
     rough_stretch: float = 1.0
     stuck: float = np.inf
     heavy: float = np.inf
-    boost: float = 1.0
 
     def quick_z(self, search: Search, batch: Batch, ranking: Ranking) -> Array:
         """The calibrated quick significance of each toy."""
@@ -84,7 +86,7 @@ class Thinning:
         if start < self.first:
             return np.ones(len(z_quick))
         excess = log_weight - self.heavy if np.isfinite(self.heavy) else np.zeros(len(z_quick))
-        most = np.where(z_quick > self.z - SHORT_Z, np.log(self.boost), 0)
+        most = np.log(HEAVY_BOOST) * ((z_quick > self.z - SHORT_Z) & (self.rough_steps is not None))
         excess = np.where((excess > 0) & (z_quick > self.z), 2 * excess, np.minimum(excess, most))
         chance = np.exp(np.minimum(np.log(_closeness(z_quick - self.z, self.band, self.floor)) + excess, 0))
         chance = np.maximum(chance, self.floor * (1 if self.rough_steps is None else LIGHT_FLOOR))

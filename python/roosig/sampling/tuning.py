@@ -13,10 +13,11 @@ from roosig.likelihood.likelihood import Likelihood
 from roosig.sampling.blocks import EVENT_COST, FIRST_BLOCK
 from roosig.sampling.pilot import Pilot
 from roosig.sampling.proposal import TINY_Z
+from roosig.sampling.selection import Selection
 from roosig.sampling.sketches import in_strips, sketched_weights, strip_terms
 from roosig.sampling.thinning import Thinning
 from roosig.search.quick import Ranking
-from roosig.search.rough import has_rough_fits, rough_fits
+from roosig.search.rough import has_rough_fits, is_template_like, rough_fits
 
 # Where the quick Z scatters less than this, learning does not lower the variance, as measured on Combine's cards.
 FORESEEN_Z = 0.2
@@ -29,15 +30,14 @@ LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
 MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
 # Below this share, it leaves so few exact fits that rough ones are not worth a try.
 FEW_SLIPS = 0.08
+# Above this share, a `Selection` by the quick Z gains nothing, as on ATLAS's 1Lbb likelihood, where it is about 1.
+MOST_SELECTED_SLIPS = 0.8
 # A toy gets a rough fit if its quick Z is within so many times its scatter below and above the threshold, taking that
 # scatter as at least the third number. Toys below it are heavier, so a rare slip costs more there.
-SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 2.5, 0.12
+SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 4.0, 0.12
 # A rough Z that falls so many times that scatter short of the quick one, and at least the second number, is suspect.
 # On ATLAS's 1Lbb likelihood, one toy in a hundred is, and a quarter of those are stuck in a false minimum.
 STUCK_SIGMAS, LEAST_STUCK = 2.0, 0.7
-# On that likelihood, the few heavy toys that rough fits leave out of the tail would make half of the variance. They get
-# up to this many times their chance of an exact fit.
-HEAVY_BOOST = 4.0
 # Drawing and ranking a toy of such a model takes as long as so many steps. A step of an exact fit counts for this many
 # of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
 STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 5.0
@@ -101,6 +101,15 @@ class Tuning:
         first = int(min(FIRST_WORK / work, MOST_FIRST)) if fitter.is_on_nodes else 0
         return replace(thinning, first=first if first >= FIRST_BLOCK and thinning.rough_steps is None else 0)
 
+    def selection(self, q: float, heavy: float) -> Selection | None:
+        """One for a tail in which a ln w of ``heavy`` is large, if toys are cheap and the quick Z is a fair guide."""
+        search, z = self.pilot.search, math.sqrt(q)
+        if not is_template_like(search) or search.fitter.is_easily_trapped or search.is_screened or np.isinf(heavy):
+            return None
+        quick = self._quick(Thinning(z))
+        is_fair = _slips(z, quick.scatter) < MOST_SELECTED_SLIPS
+        return Selection(z, quick.stretch, max(quick.scatter, LEAST_SCATTER), heavy) if is_fair else None
+
     def may_overlook_parts(self, q: float) -> bool:
         """With several minima the tail can have small parts, unless one step from a single anchor foresees each toy."""
         if not self.pilot.search.has_further_starts:
@@ -117,12 +126,12 @@ class Tuning:
 
     def _roughly(self, plain: Thinning, quick: _Calibrated, best: Thinning, lowest: float) -> Thinning:
         """A thinning by rough fits, if one costs less than the ``lowest``, which is that of the ``best`` so far."""
-        last, near = np.inf, self._near(plain.z)
+        near = self._near(plain.z)
         scatter, rows = max(quick.scatter, LEAST_SCATTER), self.pilot.best.dataset[near]
         low, high = plain.z - SIGMAS_BELOW * scatter, plain.z + SIGMAS_ABOVE * scatter
         if self.pilot.search.fitter.is_easily_trapped:
             # In such a model the quick statistic takes some toys of the tail for deficits.
-            low, plain = -np.inf, replace(plain, boost=HEAVY_BOOST)
+            low = -np.inf
         share = float(np.mean((quick.z > low) & (quick.z < high)))
         plain = replace(plain, rough_window=(low, high), stuck=max(STUCK_SIGMAS * scatter, LEAST_STUCK))
         fit = partial(rough_fits, self.pilot.search, self._sketched, rows, self.pilot.ranking[rows])
@@ -134,9 +143,8 @@ class Tuning:
             thinning = replace(plain, rough_steps=count, rough_stretch=rough.stretch)
             thinning, cost = thinning.tuned(rough.z, rough.errors, own)
             best, lowest = (thinning, cost) if cost < lowest else (best, lowest)
-            if own > lowest / 2 or (cost > last and _slips(plain.z, rough.scatter) < MANY_SLIPS):
+            if own > lowest / 2:
                 break
-            last = cost
         return best
 
     @cached_property

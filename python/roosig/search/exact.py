@@ -61,9 +61,8 @@ class Search:
     quick: QuickStatistic
     margin: float = np.inf
     slack: float = 0.0
-    # The numbers of steps that a rough fit may take. Published likelihoods need from three to twelve for Z to 0.1.
-    # With none, it is the NLL where the quick statistic's step ends.
-    rough_steps: ClassVar[tuple[int, ...]] = (0, 1, 2, 3, 4, 6, 8, 12)
+    # The choices for the most steps of a rough fit. With none, it is the NLL where the quick statistic's step ends.
+    rough_steps: ClassVar[tuple[int, ...]] = (0, 12)
     # Whether it is a `ScreenedSearch`, whose final ranking gives what each branch can reach at most.
     is_screened: ClassVar[bool] = False
 
@@ -151,6 +150,8 @@ class Search:
                 nulls = nulls + fits
             starts = quick.signal_starts(batch.weights, datasets[place], branch, ranking.level[place, branch])
             own_nulls = nulls[null_row[place, null]]
+            if self.fitter.is_rough:
+                self._follow_nulls(batch, datasets[place], null, own_nulls, starts[0])
             pieces.append(self._fit_branches(batch, datasets, place, branch, starts, own_nulls))
             nulls.improve(null_row[place, null], own_nulls)
             null_nll.append(own_nulls.nll)
@@ -164,6 +165,12 @@ class Search:
         rows = np.flatnonzero((gain := np.concatenate(null_nll) - lowest.nll) > 0)
         found.q[rows], found.null[rows] = np.maximum(found.q[rows] - 2 * gain[rows], 0), lowest.points[rows]
         return found
+
+    def _follow_nulls(self, batch: Batch, datasets: Array, nulls: Array, fits: Fits, starts: Array) -> None:
+        """Move the starts of free fits as their null ``fits`` have moved from theirs. Both quick steps err alike."""
+        parameters = self.fitter.likelihood.parameters
+        own, stepped = parameters.background, self.quick.null_starts(batch.weights, datasets, nulls)[0]
+        starts[:, own] += fits.points[:, own] - stepped[:, own].clip(parameters.lower[own], parameters.upper[own])
 
     def _exchange(self, batch: Batch, datasets: Array, fits: Fits, nulls: Fits, scale: Array) -> None:
         """Start the free and the null fit from each other's background, and improve them in place.

@@ -8,6 +8,7 @@ from roosig.basics.arrays import Array
 from roosig.fitting.fitter import SAME_NLL, Fitter, restarted
 from roosig.fitting.newton import newton
 from roosig.fitting.nominal import Nominal
+from roosig.fitting.rivals import rival_starts
 from roosig.fitting.valleys import along_valley
 from roosig.likelihood.batch import Batch
 from roosig.likelihood.likelihood import Likelihood
@@ -34,6 +35,9 @@ COLD_START_COST = 3e7
 TERM_COST, FUNCTION_COST = 10, 15
 # With more parameters, a damped step takes longer than the second minimiser.
 MOST_DAMPED_PARAMETERS = 300
+# Fits are easily trapped if over this share of them have a rival across a kink. It is a third on ATLAS's 1Lbb
+# likelihood, where further starts lower p by 2%, and at most a seventh on three models where they do not.
+MANY_RIDGES = 0.23
 
 
 def fit_cost(likelihood: Likelihood) -> int:
@@ -110,6 +114,15 @@ def agrees_with_minuit(search: Search, batch: Batch, datasets: Array, found: Rat
         if not _agrees(search, batch, index, own[rows[own.converged[rows]]], cold):
             return False
     return True
+
+
+def with_ridges(fitter: Fitter, batch: Batch, found: RatioFits) -> Fitter:
+    """The fitter, having seen whether the null fits of these toys often end beside a ridge."""
+    likelihood = fitter.likelihood
+    if not (likelihood.has_templates and fitter.folds) or fitter.is_easily_trapped or not fitter.is_on_nodes:
+        return fitter
+    rows = rival_starts(likelihood, {}, batch.weights[found.dataset], found.null, likelihood.parameters.nuisances)[0]
+    return replace(fitter, meets_ridges=len(np.unique(rows)) > MANY_RIDGES * len(found))
 
 
 def _gains(likelihood: Likelihood, weights: Array, points: Array, restarts: Array, moving: Array) -> Array:

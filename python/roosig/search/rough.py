@@ -14,6 +14,9 @@ from roosig.search.quick import Ranking
 
 # With so many parameters, a step takes far longer than a look at the NLL. It changes only the time.
 MANY_PARAMETERS = 20
+# A rough fit ends with the step that promises less than this fall of the NLL. On published likelihoods, what is then
+# left moves Z by less than other minima do.
+LEAST_FALL = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +25,7 @@ class _RoughFitter(Fitter):
 
     steps: int = 1
     crosses_kinks: bool = False
-    is_rough = True
+    is_rough, least_fall = True, LEAST_FALL
 
     def _rounds(self, moving: Array) -> int:
         return int(self.crosses_kinks and self.likelihood.parameters.strengths[0] not in moving)
@@ -32,7 +35,7 @@ class _RoughFitter(Fitter):
     ) -> Fits:
         likelihood, weights = self.likelihood, batch.weights[datasets]
         start = better_start(likelihood, weights, start, spare)
-        fits = newton(likelihood, weights, start, moving, scale, steps=self.steps)
+        fits = newton(likelihood, weights, start, moving, scale, steps=self.steps, least_fall=self.least_fall)
         return replace(fits, converged=np.isfinite(fits.nll))
 
 

@@ -5,6 +5,7 @@ does. The candidates are then raced by plain Newton steps, and only the leaders 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -36,6 +37,8 @@ OPTIMISM = 15.0
 ROUGH_RIVALS, LIKELY_SHARE = 4, 0.35
 # In the race, a candidate's null fit takes so many steps from that of another. Fewer only keep more in the race.
 NULL_STEPS = 1
+# Its fits end with the step that promises less than this fall of the NLL, which leaves far less than `LEADING`.
+RACE_FALL = 0.03
 # The steps of a rough null fit. With fewer, it ranks the signals badly.
 RANKING_STEPS = 8
 
@@ -113,24 +116,25 @@ class ScreenedSearch(Search):
         best[:, parameters.free] = best[:, parameters.free].clip(parameters.lower, parameters.upper)
         return null, np.where(self.fitter.likelihood.rates(best).valid[:, None], best, null)
 
-    def _leaders(self, weights: Array, nulls: Fits, own: OwnSignals) -> tuple[Array, Array, Array, Array]:
-        """Race the candidates of each dataset. Return the leaders' datasets, branches, null fits and best fits."""
+    def _leaders(self, weights: Array, nulls: Fits, own: OwnSignals) -> RatioFits:
+        """Race the candidates of each dataset, and return those in the lead."""
         likelihood, top = self.fitter.likelihood, own.z.argmax(axis=1)
         parameters, z, pieces = likelihood.parameters, np.zeros(len(top)), list[list[Array]]()
         is_pending, place, branch = np.ones(own.z.shape, bool), np.arange(len(top)), top
         if self.most_rivals is not None:
             order = np.argsort(-(own.z + LIKELY_SHARE * OPTIMISM * self.mobility), axis=1)
             np.put_along_axis(is_pending, order[:, self.most_rivals :], False, axis=1)
+        fit = partial(newton, likelihood, least_fall=max(self.fitter.least_fall, RACE_FALL))
         while len(place):
             null, best = self._starts(nulls, own, place, branch)
             data, scale = weights[place], self.quick.signal.scale[branch]
             steps = NULL_STEPS if pieces else MAX_STEPS
-            without = newton(likelihood, data, null, parameters.nuisances, scale, steps=steps)
+            without = fit(data, null, parameters.nuisances, scale, steps=steps)
             to_beat = without.nll - np.maximum(z[place] - LEADING, 0) ** 2 / 2 if pieces else np.inf
-            fits = newton(likelihood, data, best, parameters.free, scale, to_beat=to_beat)
+            fits = fit(data, best, parameters.free, scale, to_beat=to_beat)
             # A null fit that has not converged flatters its signal.
             if pieces and len(rows := np.flatnonzero(fits.nll < to_beat)):
-                without[rows] = newton(likelihood, data[rows], without.points[rows], parameters.nuisances, scale[rows])
+                without[rows] = fit(data[rows], without.points[rows], parameters.nuisances, scale[rows])
             reached = np.nan_to_num(np.sqrt(2 * (without.nll - fits.nll)), posinf=0)
             np.maximum.at(z, place, reached)
             is_in = (fits.nll < to_beat) | (not pieces)
@@ -141,12 +145,15 @@ class ScreenedSearch(Search):
             branch, place = np.nonzero((is_pending & is_hopeful).T)
         place, branch, null, best, reached = map(np.concatenate, zip(*pieces, strict=True))
         leads = (reached > np.maximum(z[place] - LEADING, 0)) | (branch == top[place])
-        return place[leads], branch[leads], null[leads], best[leads]
+        return RatioFits(place, branch, reached**2, best, null, np.ones(len(place), bool))[leads]
 
     def _fit_candidates(self, batch: Batch, datasets: Array, ranking: Ranking) -> RatioFits:
         first = self._fit_nulls(batch, datasets, self.quick.null_of[ranking.z.argmax(axis=1)])
         own = self._own_signals(batch, datasets, ranking, first)
-        place, branch, null, best = self._leaders(batch.weights[datasets], first, own)
+        leaders = self._leaders(batch.weights[datasets], first, own)
+        if self.fitter.is_rough:
+            return leaders
+        place, branch, null, best = leaders.dataset, leaders.branch, leaders.null, leaders.best
         # The nulls differ little, so the first has found the lowest minimum for all.
         plain, scale = replace(self.fitter, folds={}, restarts=()), self.quick.signal.scale[branch]
         nulls = plain.fit(batch, datasets[place], null, self.fitter.likelihood.parameters.nuisances, scale)

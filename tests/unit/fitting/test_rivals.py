@@ -1,5 +1,9 @@
 """Minima that a fit cannot see from where it has ended."""
 
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,8 +11,13 @@ from scipy import stats
 import pyhf_models as p
 import roosig
 from pyhf_models import modifier, sample
+from roosig.running.conditions import computing
+from roosig.sampling.for_ratio import RatioProposal
+from roosig.sampling.selection import Selection
 from roosig.search import minima_check
+from roosig.search.scan import fit_scan
 from truths import assert_p
+from unit.support import likelihood_of
 
 TOP, RARE, SYSTEMATICS, SHIFT = 20.0, 10.0, 25, 1.6
 WIDTH = SHIFT * np.sqrt(SYSTEMATICS)
@@ -49,6 +58,46 @@ def test_so_do_the_null_fits_of_toys():
     truth = sum(stats.poisson.pmf(n, TOP) * np.mean(q_of(n, measured) >= level**2) for n in range(21, 70))
     result = roosig.local_significance(clipped(TOP, -0.45), z_local=level, precision=0.02, seed=1, jobs=1)
     assert_p(result, truth, within=0.07)
+
+
+def test_selected_toys_give_the_true_p_in_one_run_and_in_shards():
+    measured = RARE + WIDTH * stats.norm.ppf((np.arange(1000) + 0.5) / 1000)
+    truth = sum(stats.poisson.pmf(n, TOP + RARE) * np.mean(q_of(n, measured) >= 9) for n in range(21, 90))
+    run = partial(roosig.local_significance, clipped(TOP + RARE, 0), z_local=3, toys=6144, seed=1, jobs=1)
+    with patch.object(Selection, "kept", autospec=True, side_effect=Selection.kept) as kept:
+        result = run()
+    assert kept.call_count > 5
+    assert_p(result, truth, within=0.08)
+    assert roosig.merge(run(shard=(index, 2)) for index in range(2)).p_value == pytest.approx(result.p_value, rel=1e-9)
+
+
+def folded(count, pull):
+    """The same, with a one-sided systematic in a control region."""
+    spec, both_up = clipped(count, pull), modifier("histosys", "jes", {"lo_data": [130], "hi_data": [130]})
+    spec["channels"].append({"name": "CR", "samples": [sample("top", [100], both_up)]})
+    spec["observations"].append({"name": "CR", "data": [125]})
+    return spec
+
+
+@pytest.mark.parametrize(("pull", "is_trapped"), [(-0.25, True), (0.5, False)])
+def test_the_pilot_sees_whether_null_fits_end_beside_ridges(pull, is_trapped, monkeypatch):
+    monkeypatch.setattr("roosig.fitting.fitter.MANY_FOLDS", 100)
+    with computing():
+        likelihood = likelihood_of(folded(TOP + max(RARE + pull * SHIFT * SYSTEMATICS, 0), pull))
+        fitter = RatioProposal.of(fit_scan(likelihood, likelihood.observed_data), 1, seed=1).pilot.search.fitter
+    assert fitter.folds
+    assert fitter.is_easily_trapped == is_trapped
+
+
+def test_toys_from_before_fits_crossed_kinks_are_not_pooled_with_later_ones():
+    def pair(spec):
+        new, old = (roosig.local_significance(spec, z_local=2, toys=50, seed=seed, jobs=1) for seed in (1, 2))
+        identity = {key: value for key, value in old.identity.items() if key != "has_kinks"}
+        return new, replace(old, identity=identity, versions={**old.versions, "roosig": "0.2.1"})
+
+    with pytest.raises(roosig.InputError, match="missed minima"):
+        roosig.merge(pair(folded(30, 0)))
+    assert roosig.merge(pair(clipped(80, 1))).n_toys == 100
 
 
 @pytest.mark.parametrize("side", [-1, 1])

@@ -79,6 +79,6 @@ def test_rough_fits_are_for_their_window_and_one_that_is_stuck_gets_an_exact_fit
 
 
 def test_a_heavy_toy_just_short_of_the_tail_gets_its_boost():
-    thinning = Thinning(Z, band=0.01, floor=0.04, rough_steps=2, heavy=0, boost=4)
+    thinning = Thinning(Z, band=0.01, floor=0.04, rough_steps=2, heavy=0)
     chance = thinning.chance(np.array([4.7, 4.7, 4.0]), np.log([2, 50, 50]), 0)
     assert chance == pytest.approx([0.08, 0.16, 0.04])
