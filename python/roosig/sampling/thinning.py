@@ -49,8 +49,7 @@ class Thinning:
 
     The ``first`` toys all are, as are those ``above`` a level or within ``band`` of ``z``, and at least a ``floor`` of
     the rest. The quick significance is taken ``from_events`` where nodes are too coarse for it. With ``rough_steps``,
-    that of a rough fit takes its place in the ``rough_window``, with a ``rough_stretch`` of its own. If it falls
-    short of the quick one by more than ``stuck``, it may have ended in a false minimum, and the toy is fitted.
+    that of a rough fit takes its place in the ``rough_window``, with a ``rough_stretch`` of its own.
 
     Below a ln w of ``heavy``, a toy's chance falls with its weight. One that is put in the tail with more is suspect,
     since a quick q that is too high gives just such toys. Its chance rises with the square of its weight. That of one
@@ -67,7 +66,6 @@ class Thinning:
     rough_steps: int | None = None
     rough_window: tuple[float, float] = (-np.inf, np.inf)
     rough_stretch: float = 1.0
-    stuck: float = np.inf
     heavy: float = np.inf
 
     def quick_z(self, search: Search, batch: Batch, ranking: Ranking) -> Array:
@@ -75,10 +73,7 @@ class Thinning:
         z = self.stretch * search.quick.quick_z(batch, ranking, self.from_events)
         low, high = self.rough_window
         if self.rough_steps is not None and len(rows := np.flatnonzero((z > low) & (z < high))):
-            rough = self.rough_stretch * np.sqrt(rough_fits(search, batch, rows, ranking[rows], self.rough_steps).q)
-            # A toy on the threshold is sure of an exact fit, and its quick Z then counts for nothing.
-            is_stuck = (rough < np.minimum(z[rows] - self.stuck, self.z)) & (z[rows] > self.z - self.stuck)
-            z[rows] = np.where(is_stuck, self.z, rough)
+            z[rows] = self.rough_stretch * np.sqrt(rough_fits(search, batch, rows, ranking[rows], self.rough_steps).q)
         return np.asarray(z)
 
     def chance(self, z_quick: Array, log_weight: Array, start: int) -> Array:

@@ -35,9 +35,6 @@ MOST_SELECTED_SLIPS = 0.8
 # A toy gets a rough fit if its quick Z is within so many times its scatter below and above the threshold, taking that
 # scatter as at least the third number. Toys below it are heavier, so a rare slip costs more there.
 SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 4.0, 0.12
-# A rough Z that falls so many times that scatter short of the quick one, and at least the second number, is suspect.
-# On ATLAS's 1Lbb likelihood, one toy in a hundred is, and a quarter of those are stuck in a false minimum.
-STUCK_SIGMAS, LEAST_STUCK = 2.0, 0.7
 # Drawing and ranking a toy of such a model takes as long as so many steps. A step of an exact fit counts for this many
 # of a rough fit: few toys share its calls, and a pilot's worst errors overstate the need for it.
 STEPS_OF_A_TOY, SMALL_BATCHES = 0.1, 5.0
@@ -133,7 +130,7 @@ class Tuning:
             # In such a model the quick statistic takes some toys of the tail for deficits.
             low = -np.inf
         share = float(np.mean((quick.z > low) & (quick.z < high)))
-        plain = replace(plain, rough_window=(low, high), stuck=max(STUCK_SIGMAS * scatter, LEAST_STUCK))
+        plain = replace(plain, rough_window=(low, high))
         fit = partial(rough_fits, self.pilot.search, self._sketched, rows, self.pilot.ranking[rows])
         for count in self.pilot.search.rough_steps:
             fits, steps = with_effort(partial(fit, count))

@@ -68,14 +68,12 @@ def test_light_toys_are_fitted_less_at_no_cost_in_precision():
     assert scatters[1] < 1.05 * scatters[0]
 
 
-def test_rough_fits_are_for_their_window_and_one_that_is_stuck_gets_an_exact_fit(monkeypatch):
+def test_rough_fits_are_for_their_window(monkeypatch):
     quick, rough = np.array([2.0, 4.7, 4.7, 5.2, 7.0]), np.array([np.nan, 4.6, 1.0, 5.6, np.nan])
     search = SimpleNamespace(quick=SimpleNamespace(quick_z=lambda *_: quick.copy()))
     monkeypatch.setattr(module, "rough_fits", lambda _, __, rows, *___: SimpleNamespace(q=rough[rows] ** 2))
-    thinning = Thinning(Z, band=0.01, floor=0.04, rough_steps=2, rough_window=(4, 6), stuck=1, heavy=-10)
-    z = thinning.quick_z(search, None, quick)
-    assert z[[0, 1, 3, 4]] == pytest.approx([2.0, 4.6, 5.6, 7.0])
-    assert thinning.chance(z, np.full(5, -10.0), 0) == pytest.approx([0.04, 0.04, 1, 0.04, 0.04])
+    thinning = Thinning(Z, band=0.01, floor=0.04, rough_steps=2, rough_window=(4, 6))
+    assert thinning.quick_z(search, None, quick) == pytest.approx([2.0, 4.6, 1.0, 5.6, 7.0])
 
 
 def test_a_heavy_toy_just_short_of_the_tail_gets_its_boost():
