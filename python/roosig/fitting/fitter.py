@@ -132,7 +132,7 @@ class Fitter:
     def retry(
         self, batch: Batch, datasets: Array, fits: Fits, rows: Array, start: Array, moving: Array, scale: Array
     ) -> Array:
-        """Improve some ``rows`` of the fits in place, from another start for each. Return those that have gained."""
+        """Improve some ``rows`` of the fits in place, from one or more other starts. Return those that have gained."""
         if not len(rows):
             return rows
         rows = fits.improve(rows, self._rivals(batch, datasets[rows], start, moving, scale[rows], fits[rows]))

@@ -119,13 +119,13 @@ class Search:
         if quick.null_shifts:
             rows, starts = quick.null_shifts.starts(batch.weights, datasets, nulls, fits.points)
             fits.improve(rows, self.fitter.fit(batch, datasets[rows], starts, moving, quick.null.scale[nulls[rows]]))
-        if self.fitter.is_easily_trapped:
-            start, folds = fits.points.copy(), list(self.fitter.folds)
-            start[:, folds] = quick.null.points[nulls][:, folds]
-            self.fitter.retry(batch, datasets, fits, np.arange(len(fits)), start, moving, quick.null.scale[nulls])
         if self.fitter.likelihood.has_templates and not self.fitter.is_rough:
-            rows, start = revived(self.fitter.likelihood, fits.points, moving)
-            self.fitter.retry(batch, datasets, fits, rows, start, moving, quick.null.scale[nulls])
+            rows, starts = revived(self.fitter.likelihood, fits.points, moving)
+            if self.fitter.is_easily_trapped:
+                unpulled, folds = fits.points.copy(), list(self.fitter.folds)
+                unpulled[:, folds] = quick.null.points[nulls][:, folds]
+                rows, starts = np.r_[rows, np.arange(len(fits))], np.r_[starts, unpulled]
+            self.fitter.retry(batch, datasets, fits, rows, starts, moving, quick.null.scale[nulls])
         return fits
 
     def _fit_candidates(self, batch: Batch, datasets: Array, ranking: Ranking) -> RatioFits:
