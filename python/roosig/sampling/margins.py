@@ -21,6 +21,9 @@ SAME_Z = 0.01
 FULL_FITS, FEWEST_IN_FULL, MOST_IN_FULL = 1500, 3, 24
 # Where `toy_cost` is above the first number, they are at most so many, or they would take longer than the run.
 DEAR_TOY, MOST_DEAR_IN_FULL = 1e6, 8
+# Where a fit has a single minimum, they skip branches this far below the best. A ranking that is so far off also has
+# lesser errors, which widen the margins below.
+HOPELESS = 2.0
 # The others try these margins in turn, until one is this many times what any toy needed.
 TRIAL_MARGINS, TRIAL_HEADROOM = (0.6, 2.0, 100.0), 1.5
 # The run takes this multiple of what was needed, plus the slack up to a limit, plus a least margin.
@@ -73,7 +76,8 @@ class PilotFits:
         most = MOST_IN_FULL if toy_cost(search.fitter.likelihood) < DEAR_TOY else MOST_DEAR_IN_FULL
         in_full = int(np.clip(FULL_FITS / len(search.quick), FEWEST_IN_FULL, most))
         final, rest = search.final_ranking(batch, ranking), order[in_full:]
-        exhaustive = fitted(order[:in_full], np.inf, 1 if search.is_screened else len(search.quick) / SEARCH_FITS)[0]
+        widest = np.inf if search.has_further_starts else HOPELESS
+        exhaustive = fitted(order[:in_full], widest, 1 if search.is_screened else len(search.quick) / SEARCH_FITS)[0]
         for margin in TRIAL_MARGINS:
             found, steps = fitted(rest, margin)
             found = exhaustive + found
