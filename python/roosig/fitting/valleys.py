@@ -86,7 +86,8 @@ def along_valley(likelihood: Likelihood, weights: Array, start: Array, moving: A
         rows, steps = np.arange(len(start))[piece], 0
         while len(rows) and steps < MOST_STEPS:
             rows, effective = stepped(every, rows, np.tile(DAMPINGS, (len(rows), 1)))
-            # The others, such as the signal's in a null fit, are in no valley.
+            # A parameter that changes no channel is in no valley, and one with a constraint seldom is.
+            effective = np.setdiff1d(effective, likelihood.constrained)
             falling, fewer = rows, Derivatives(likelihood, effective) if len(effective) else every
             while (steps := steps + 1) < MOST_STEPS and len(falling):
                 falling = stepped(fewer, falling, np.outer(damping[falling], NEARBY))[0]

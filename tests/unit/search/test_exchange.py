@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import ROOT
 
+import builders as b
 import pyhf_models as p
 from pyhf_models import modifier, sample
 from roosig.fitting.fitter import Fitter
@@ -30,3 +32,29 @@ def test_q_is_from_the_lower_minimum_of_both(side):
         assert np.sign(nulls.points[0, parameters.column["jes"]]) == side
         found = search._fit_branches(batch, first, first, first, (free, free.copy(), parameters.scale[None]), nulls)
     assert found.q[0] == pytest.approx(2 * (65 * np.log(65 / 50) - 15), abs=2e-3)
+
+
+@pytest.mark.skipif(not hasattr(ROOT, "RooMultiPdf"), reason="this ROOT has no RooMultiPdf")
+@pytest.mark.parametrize("side", [-1, 1], ids=["the null has missed it", "the free fit has missed it"])
+def test_so_it_is_for_a_choice_of_pdf_with_two_minima(side):
+    # Only about a = 1 does the slope reach that of the data.
+    ws = b.workspace(
+        "Gaussian::sig(x[100,160], 128, 4)",
+        "Exponential::one(x, expr::c('-0.04 + 0.05*(a*a - 1)^2 + 0.008*(1 - a)', a[1,-2,2]))",
+        "Uniform::two(x)",
+    )
+    index = ROOT.RooCategory("index", "")
+    ws.Import(ROOT.RooMultiPdf("bkg", "", index, ROOT.RooArgList(ws["one"], ws["two"])))
+    ws.factory("SUM::model(mu[0,0,900]*sig, nb[3000,0,9000]*bkg)")
+    b.configure(b.add_histogram(ws, np.histogram(b.bump_events(3000, 130, 4), 60, (100, 160))[0]))
+    with computing():
+        observed = fit_scan(likelihood := likelihood_of(ws), likelihood.observed_data)
+        likelihood, first = observed.likelihood, np.zeros(1, int)
+        search, parameters = replace(observed.survey.search, fitter=Fitter(likelihood)), likelihood.parameters
+        null, free, batch = observed.fits.null.copy(), observed.fits.best.copy(), likelihood.observed()
+        (null if side < 0 else free)[0, parameters.column["a"]] = -1
+        nulls = search.fitter.fit(batch, first, null, parameters.nuisances, parameters.scale)
+        assert np.sign(nulls.points[0, parameters.column["a"]]) == side
+        found = search._fit_branches(batch, first, first, first, (free, free.copy(), parameters.scale[None]), nulls)
+    assert observed.q > 4
+    assert found.q[0] == pytest.approx(observed.q, abs=2e-3)
