@@ -51,7 +51,8 @@ class Fitter:
     """Fits any datasets of a likelihood.
 
     Each fit looks for another minimum along the ``folds``, and starts again with the constrained parameters at each
-    of the ``restarts``, which are NaN in the other columns. It ``meets_ridges`` if many null fits end beside one.
+    of the ``restarts``, which are NaN in the other columns. It ``meets_ridges`` if many null fits end beside one,
+    and ``has_valley`` if some free parameters are nearly redundant.
     """
 
     likelihood: Likelihood
@@ -59,6 +60,7 @@ class Fitter:
     folds: Folds = field(default_factory=dict)
     restarts: tuple[Array, ...] = ()
     meets_ridges: bool = False
+    has_valley: bool = False
     # A rough fitter only estimates q, so its fits need no correction from a dataset's own events.
     is_rough: ClassVar[bool] = False
     # They end sooner too; see `newton`.
@@ -77,6 +79,11 @@ class Fitter:
     def is_easily_trapped(self) -> bool:
         """Whether several folds together can clip a template, and hold a null fit there."""
         return self.likelihood.has_templates and len(self.folds) >= (1 if self.meets_ridges else MANY_FOLDS)
+
+    @property
+    def has_several_minima(self) -> bool:
+        """Whether it may have. A curved valley can hold two, and so can any choice of a RooMultiPdf."""
+        return bool(self.folds or self.restarts or self.has_valley or self.likelihood.parameters.envelopes)
 
     @property
     def always_minuit(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from roosig.basics.arrays import Array
 from roosig.basics.errors import InputError, listing
 from roosig.fitting.fitter import Fitter
-from roosig.fitting.folds import find_folds
+from roosig.fitting.folds import REDUNDANT, find_folds
 from roosig.fitting.nominal import Nominal
 from roosig.fitting.pois import find_shapes
 from roosig.fitting.probing import jittered
@@ -115,6 +115,13 @@ def _with_signal_scales(likelihood: Likelihood, quick: QuickStatistic) -> tuple[
     return likelihood, signals[np.unique(np.linspace(0, len(signals) - 1, SAMPLED_SIGNALS).astype(int))]
 
 
+def _has_valley(asimov: Asimov) -> bool:
+    """Whether the null has a parameter without a constraint whose error the others raise manyfold."""
+    likelihood, errors = asimov.likelihood, np.sqrt(np.diag(asimov.covariance))
+    is_redundant = errors > REDUNDANT * likelihood.parameters.scale[asimov.columns]
+    return bool(np.any(is_redundant & ~np.isin(asimov.columns, likelihood.constrained)))
+
+
 def _no_effect(likelihood: Likelihood, signals: Array) -> InputError:
     parameters = likelihood.parameters
     if names := [term.evaluator.name for _, term in likelihood.event_terms if term.misses_events(signals)]:
@@ -141,12 +148,12 @@ def survey(likelihood: Likelihood, dataset: Sequence[Array], start: Array) -> Su
 
     likelihood = replace(likelihood, per_bin=find_per_bin(likelihood, jittered(likelihood, signals, SAMPLE_SCATTER)))
     nominal = Nominal.of(likelihood, likelihood.single(dataset), start)
-    shifts = find_shifts(Asimov.of(likelihood, asimov.nulls), signals)
+    shifts = find_shifts(asimov := Asimov.of(likelihood, asimov.nulls), signals)
     # A parameter of a single bin only scales it, and a large shift has starts of its own.
     plain = [*set().union(*likelihood.per_bin.nodes.values()), *np.nonzero(shifts.large.leading)[1]]
     spread = quick.points[0][cover(quick.residuals[0], SURVEY_LEVEL)]
     folds = find_folds(likelihood, nominal, np.setdiff1d(likelihood.parameters.background, plain), null, spread)
-    fitter = Fitter(likelihood, folds=folds)
+    fitter = Fitter(likelihood, folds=folds, has_valley=_has_valley(asimov))
     if len((starts := with_fold_starts(shifts, fitter, null)).large):
         asimov, quick = anchor(likelihood, null, levels, starts)
         likelihood = asimov.likelihood
