@@ -29,7 +29,9 @@ class _Slopes:
         self._slot = np.argmax(slots[shifts.bin] == shifts.amount.column[:, None], axis=1)
         reach = np.zeros(channel.nominal.shape)
         np.add.at(reach, channel.morphs.process, channel.morphs.odd**2 + channel.morphs.even**2)
-        self._reach = np.sqrt(reach).ravel()
+        # Only the cells, of a process and a bin, that some morph moves can reach a kink.
+        self._cells = np.flatnonzero(reach)
+        self._reach = np.sqrt(reach).ravel()[self._cells]
 
     def _by_yield(self, state: ChannelState) -> Array:
         """Return ∂r/∂c as ``[point, process, bin]``."""
@@ -85,18 +87,19 @@ class _Slopes:
         felt = pull[:, None] - channel.is_normalised * channel.volume * (state.shapes @ pull[..., None])
         even = np.einsum("imk,mk->im", (felt * by_shape)[:, morphs.process], morphs.even)
         bend += (even * morphs.rounded(points, 2)) @ self._morph_to
-        return slopes, by_slot, bend, self._kinks(state, felt * weights, turn) if len(morphs.column) else None
+        return slopes, by_slot, bend, self._kinks(state, felt * weights, turn) if len(self._cells) else None
 
     def _kinks(self, state: ChannelState, cost: Array, turn: Array) -> Kinks:
         """The nearest at which the NLL is convex, given ∂NLL/∂(clipped shape) and the slope of each rounded |θ|."""
         morphs, size = self.channel.morphs, len(turn)
 
         def slopes_at(cells: Array) -> Array:
-            process, bins = np.divmod(cells, len(self.channel.volume))
+            process, bins = np.divmod(self._cells[cells], len(self.channel.volume))
             slopes = (morphs.odd.T[bins] + morphs.even.T[bins] * turn[:, None]) * (morphs.process == process[..., None])
             return np.asarray(slopes @ self._morph_to)
 
-        return Kinks.among(state.raw.reshape(size, -1) - FLOOR, cost.reshape(size, -1), self._reach, slopes_at)
+        shape, cost = (own.reshape(size, -1)[:, self._cells] for own in (state.raw, cost))
+        return Kinks.among(shape - FLOOR, cost, self._reach, slopes_at)
 
 
 class MorphedStack:

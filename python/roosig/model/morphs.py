@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from roosig.basics.arrays import Array
+from roosig.basics.arrays import Array, distinct_rows
 from roosig.model.templates import even_part
 
 # Combine raises a shape, and a rate with Monte Carlo statistics, to this.
@@ -41,11 +41,17 @@ class Responses:
     odd: Array
     even: Array
 
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array, Array]:
+        """The pairs of a column and a width that have an even part, and the place of each response among them."""
+        is_even = self.even.reshape(len(self.even), self.even[:1].size).any(axis=1)
+        first, place = distinct_rows(np.where(is_even[:, None], np.c_[self.column, self.width], 0))
+        return self.column[first], self.width[first], place
+
     def rounded(self, points: Array, order: int = 0) -> Array:
-        """Return ``[point, response]``: the rounded |θ|, or its derivative of that order."""
-        return np.asarray(
-            even_part("polynomial", points[:, self.column] / self.width, order) * self.width ** (1 - order)
-        )
+        """Return ``[point, response]``: the rounded |θ|, or its derivative of that order, where it has any effect."""
+        column, width, place = self._distinct
+        return np.asarray(even_part("polynomial", points[:, column] / width, order) * width ** (1 - order))[:, place]
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,11 +159,11 @@ class MorphedChannel:
 
     def at(self, points: Array) -> ChannelState:
         norms, morphs, shifts = self.norms, self.morphs, self.shifts
-        yields = self.scale * np.exp(np.c_[points[:, norms.column], norms.rounded(points)] @ self._norm_table)
+        yields = self.scale * np.exp(np.hstack([points[:, norms.column], norms.rounded(points)]) @ self._norm_table)
         factors = self.factors.at(points)
         factors[factors == 0] = NEARLY_ZERO
         np.multiply.at(yields.T, self.factor_of, factors.T)
-        raw = np.c_[points[:, morphs.column], morphs.rounded(points)] @ self._morph_table
+        raw = np.hstack([points[:, morphs.column], morphs.rounded(points)]) @ self._morph_table
         raw = raw.reshape(len(points), *self.nominal.shape)
         raw += self.nominal
         shapes, sums = np.maximum(raw, FLOOR), np.ones_like(yields)
