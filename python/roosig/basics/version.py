@@ -1,3 +1,3 @@
 """The version of roosig."""
 
-__version__ = "0.2.2"
+__version__ = "0.2.3"

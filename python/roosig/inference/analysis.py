@@ -79,12 +79,12 @@ def _wilks(observed: ScanFit) -> wilks.Wilks:
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """A question about some workspaces, with the fits of their observed data, and the ``stored`` likelihood."""
+    """A question about some workspaces, with the fits of their observed data, which adapt the ``first`` likelihood."""
 
     hypothesis: Hypothesis
     series: Series
     observed: ScanFit
-    stored: Likelihood
+    first: Likelihood
     digests: dict[str, Any]
     prefit: bool = False
 
@@ -118,7 +118,7 @@ class Analysis:
     @cached_property
     def _numbers(self) -> dict[str, Any]:
         """The rest of the identity, which only toys and covariances are compared by."""
-        likelihood, rates = self.observed.likelihood, probed_rates(self.stored, self.series)
+        likelihood, rates = self.observed.likelihood, probed_rates(self.first, self.series)
         has_kinks = likelihood.has_templates and bool(self.observed.fitter.folds)
         return {"rates": rates, "scales": _null_errors(self.observed), "has_kinks": has_kinks}
 

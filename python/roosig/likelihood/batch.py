@@ -36,9 +36,14 @@ class Batch:
         return self, datasets
 
     def taken(self, datasets: Array) -> "Batch":
-        """A batch of these datasets, where each has one row in every term, as counts do."""
-        ends = np.arange(len(datasets) + 1)
-        return Batch(self.weights[datasets], [values[datasets] for values in self.values], [ends] * len(self.values))
+        """A batch of only these datasets."""
+        values, ends = [], []
+        for own, bounds in zip(self.values, self.ends, strict=True):
+            counts = bounds[datasets + 1] - bounds[datasets]
+            ends.append(np.append(0, counts.cumsum()))
+            values.append(own[np.repeat(bounds[datasets] - ends[-1][:-1], counts) + np.arange(ends[-1][-1])])
+        finer = {place: own[datasets] for place, own in self.finer.items()}
+        return Batch(self.weights[datasets], values, ends, finer=finer)
 
     def dataset(self, index: int) -> list[Array]:
         return [self.term_values(place, index) for place in range(len(self.values))]

@@ -44,8 +44,8 @@ class Responses:
     @cached_property
     def _distinct(self) -> tuple[Array, Array, Array]:
         """The pairs of a column and a width that have an even part, and the place of each response among them."""
-        is_even = self.even.reshape(len(self.even), self.even[:1].size).any(axis=1)
-        first, place = distinct_rows(np.where(is_even[:, None], np.c_[self.column, self.width], 0))
+        is_even = self.even.reshape(len(self.even), self.even[:1].size).any(axis=1, keepdims=True)
+        first, place = distinct_rows(np.where(is_even, np.c_[self.column, self.width], 0))
         return self.column[first], self.width[first], place
 
     def rounded(self, points: Array, order: int = 0) -> Array:

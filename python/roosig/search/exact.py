@@ -200,7 +200,7 @@ class Search:
             shared = [*parameters.free, *parameters.envelopes]
             again[:, shared] = nulls.points[rows][:, shared]
             fits[rows] = self.fitter.fit(batch, own[rows], again, parameters.free, scale[rows])
-        if self.fitter.is_on_nodes and self.fitter.has_several_minima:
+        if self.fitter.is_on_nodes and self.fitter.has_several_minima and not self.fitter.is_rough:
             self._exchange(batch, own, fits, nulls, np.broadcast_to(scale, (len(own), len(parameters.free))))
         q = 2 * (nulls.nll - fits.nll)
         converged = fits.converged & nulls.converged & np.isfinite(q) & (q > -2 * TIE)

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from roosig.likelihood.batch import Batch
 from roosig.sampling.selection import CANDIDATES, LEAST_SHARE, Selection, chances
+from unit.support import seeded, seeds
 
 TOYS, NULL_SHARE = 256, 0.12
 
@@ -49,9 +51,20 @@ def test_a_quick_statistic_that_misleads_does_not_bias_p(quick):
         assert terms(5.0, quick).mean() == pytest.approx(1, rel=0.03)
 
 
-@settings(derandomize=True, max_examples=50, deadline=None)
-@given(st.integers(1, 200), st.floats(0, 300), st.integers(0, 2**32))
+@seeded
+@given(st.integers(1, 200), st.floats(0, 300), seeds)
 def test_chances_add_up_within_their_limits(count, spread, seed):
     chance = chances(np.random.default_rng(seed).normal(0, spread, CANDIDATES * count), count)
     assert chance.sum() == pytest.approx(count, rel=1e-12)
     assert np.all((chance < 1 + 1e-6) & (chance > (1 - 1e-6) * LEAST_SHARE / CANDIDATES))
+
+
+@seeded
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=8), seeds)
+def test_a_batch_keeps_the_rows_of_the_datasets_that_are_taken(rows, seed):
+    rng = np.random.default_rng(seed)
+    batch = Batch(rng.random((len(rows), 3)), [rng.random((sum(rows), 2))], [np.cumsum([0, *rows])])
+    datasets = np.flatnonzero(rng.random(len(rows)) < 0.6)
+    taken = batch.taken(datasets)
+    assert np.array_equal(taken.weights, batch.weights[datasets])
+    assert all(np.array_equal(taken.dataset(new)[0], batch.dataset(old)[0]) for new, old in enumerate(datasets))
