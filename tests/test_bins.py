@@ -84,16 +84,17 @@ def test_a_template_that_is_finer_than_the_data():
     assert_p(result, p)
 
 
-def test_a_product_of_two_pdfs_of_one_observable_is_normalised_exactly():
+@pytest.mark.parametrize("width", [0.1, 0.0125])
+def test_a_product_of_two_pdfs_of_one_observable_is_normalised_exactly(width):
     ws = b.workspace(
         "PROD::bkg(Exponential::core(x[0,10], -0.3), Chebychev::bend(x, {a[0.1,-2,2]}))",
         "SUM::model(mu[1,0,1e5]*Gaussian::sig(x, 5, 0.5), nb[1e6,0,1e7]*bkg)",
     )
-    x, fine = np.arange(0.05, 10, 0.1), np.linspace(0, 10, 20_001)
+    x, fine = np.arange(width / 2, 10, width), np.linspace(0, 10, 20_001)
 
     def means(mu, nb, a):
         shape = lambda x: np.exp(-0.3 * x) * (1 + a * (x / 5 - 1))  # noqa: E731
-        return 0.1 * (mu * stats.norm.pdf(x, 5, 0.5) + nb * shape(x) / integrate.simpson(shape(fine), x=fine))
+        return width * (mu * stats.norm.pdf(x, 5, 0.5) + nb * shape(x) / integrate.simpson(shape(fine), x=fine))
 
     counts = np.round(means(1500, 1e6, 0.2))
 

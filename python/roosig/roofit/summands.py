@@ -22,6 +22,9 @@ from roosig.roofit.templates import steps_of
 # join them where no factor has steps. If that is too coarse, the check against createNLL fails, and RooFit evaluates
 # the channel.
 ORDER, FEWEST_PARTS = 2, 256
+# The centres of as many equal bins make as good a rule, and the shapes are known there already. The first and the last
+# three get these weights, in widths of a bin, which cancel the error of the midpoint rule to fourth order.
+END_WEIGHTS = np.array([26, 21, 25]) / 24
 # RooFit's own absolute tolerance of 1e-7 is coarse for a small integral. These are the ones for the check.
 LEAST_INTEGRAL, PRECISE = 1e-100, 1e-9
 # Each shape keeps so many of its latest values. It changes only the time and the memory.
@@ -98,6 +101,27 @@ class _Part:
         return np.array([known[key] for key in (rows if len(rows) == 1 else keys)])
 
 
+def _centre_weights(edges: Array) -> Array | None:
+    """Those of a rule on the centres of these bins, if they are equal and fine enough.
+
+    >>> edges = np.linspace(0, 5, 601)
+    >>> round(float(_centre_weights(edges) @ np.exp(-(edges[1:] + edges[:-1]) / 2) / -np.expm1(-5)), 8)
+    1.0
+    """
+    weights = np.diff(edges)
+    if len(weights) < ORDER * FEWEST_PARTS or not np.allclose(weights, weights[0], rtol=PRECISE, atol=0):
+        return None
+    weights[: len(END_WEIGHTS)] *= END_WEIGHTS
+    weights[-len(END_WEIGHTS) :] *= END_WEIGHTS[::-1]
+    return weights
+
+
+def _integral(shapes: list[Array], weights: Array) -> Array:
+    """That of a product of shapes, each ``[point, node]``. As in RooFit, none of them may be negative."""
+    is_valid = reduce(np.logical_and, (values.min(axis=1) >= 0 for values in shapes))
+    return np.where(is_valid, reduce(np.multiply, shapes) @ weights, np.nan)
+
+
 class Summands:
     """It is called like the `Function` of the whole normalised pdf."""
 
@@ -105,7 +129,9 @@ class Summands:
         assert term.bins
         (edges,), observables = term.bins.edges, term.observables
         products = [own for summand in members(pdf.pdfList()) if len(own := _shapes(summand, observables[0])) > 1]
+        self._centres, self._centre_weights = term.bins.centres.T, None
         if not any(_has_steps(shape, observables[0], edges) for shapes in products for shape in shapes):
+            self._centre_weights = _centre_weights(edges) if term.bins.kept.all() else None
             edges = np.union1d(edges[:: max((len(edges) - 1) // FEWEST_PARTS, 1)], edges[-1])
         parts = -(-FEWEST_PARTS // (len(edges) - 1))
         along, weights = np.polynomial.legendre.leggauss(ORDER)
@@ -118,23 +144,21 @@ class Summands:
             at_nodes = [_Part(shape, observables, names, len(shapes) == 1) for shape in shapes]
             self._summands.append((at_nodes, [_Part(shape, observables, names) for shape in shapes if len(shapes) > 1]))
 
-    def _integral(self, on_rule: list[_Part], points: Array) -> Array:
-        """That of a product of shapes. As in RooFit, none of them may be negative."""
-        shapes = [part(points, self._rule) for part in on_rule]
-        is_valid = reduce(np.logical_and, (values.min(axis=1) >= 0 for values in shapes))
-        return np.where(is_valid, reduce(np.multiply, shapes) @ self._weights, np.nan)
-
     def __call__(self, points: Array, nodes: Array | None, extended: bool = True) -> tuple[Array, Array]:
         assert nodes is not None
         total = (yields := self._yields(points)).sum(axis=1)
         shares, rates = yields / total[:, None], np.zeros((len(points), nodes.shape[-1]))
         # The summands whose shape is the same at all points add up in one matrix product.
         fixed = np.zeros((len(self._summands), nodes.shape[-1]))
+        weights = self._centre_weights if np.array_equal(nodes, self._centres) else None
         for place in np.flatnonzero(shares.any(axis=0)).tolist():
             at_nodes, on_rule = self._summands[place]
-            if on_rule:
-                shares[:, place] /= self._integral(on_rule, points)
-            if len(shape := reduce(np.multiply, (part(points, nodes) for part in at_nodes))) == 1:
+            shapes = [part(points, nodes) for part in at_nodes]
+            if on_rule and weights is not None:
+                shares[:, place] /= _integral(shapes, weights)
+            elif on_rule:
+                shares[:, place] /= _integral([part(points, self._rule) for part in on_rule], self._weights)
+            if len(shape := reduce(np.multiply, shapes)) == 1:
                 fixed[place] = shape
             else:
                 shape *= shares[:, place, None]
