@@ -177,7 +177,7 @@ def _in_own_window(observed: ScanFit) -> ScanFit:
     return observed.with_likelihood(window.likelihood)
 
 
-def throw_tail(thrower: Thrower, table: str, observed: ScanFit, q: float, seed: int, for_curve: bool = False) -> None:
+def throw_tail(thrower: Thrower, table: str, observed: ScanFit, q: float, seed: int, for_curve: bool = True) -> None:
     """Plan and throw a table of null toys for the tail beyond q. Unless it is ``for_curve``, only p at q is wanted."""
     with Progress(thrower.run.progress, f"Planning the toys ({table.replace('_', ' ')})"):
         proposal = thrower.proposal(_in_own_window(observed), q, seed)

@@ -135,6 +135,6 @@ def throw_expected(
         if q > 0 or sampler.uncapped:
             rough_z = wilks.z_of(min(float(wilks.log_tail(wilks.signed_root(q))) + log_trials, 0))
             own_run, name = replace(run, precision=_p_precision(rough_z, precision)), null_table(prefix, place)
-            throw_tail(replace(thrower, run=own_run), name, observed, q, table_seed(seed, name), for_curve=True)
+            throw_tail(replace(thrower, run=own_run), name, observed, q, table_seed(seed, name))
     for level in POWER_LEVELS if sigmas == BAND and run.toys is None else ():
         _settle_power(thrower, observed, levels, level, precision)

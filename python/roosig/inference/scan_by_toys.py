@@ -56,7 +56,7 @@ def scan_by_toys(
         for index, q in enumerate(observed.fits.q.tolist()):
             if (q > 0 or uncapped) and index not in shared:
                 table = point_table(index)
-                throw_tail(thrower, table, observed.at_point(index), q, table_seed(seed, table))
+                throw_tail(thrower, table, observed.at_point(index), q, table_seed(seed, table), for_curve=False)
         if injected is not None:
             for index, q in enumerate(asimov_q(observed, injected).tolist()):
                 local, prefix = observed.at_point(index), expected_prefix(index)

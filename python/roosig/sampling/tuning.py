@@ -20,6 +20,7 @@ from roosig.search.quick import Ranking
 from roosig.search.rough import has_rough_fits, is_template_like, rough_fits
 
 # Where the quick Z scatters less than this, learning does not lower the variance, as measured on Combine's cards.
+# Where it scatters more, every toy gets a rough fit. That costs little more, and p(q) would be noise without it.
 FORESEEN_Z = 0.2
 
 # These choose which toys are fitted exactly. The estimate is unbiased for any choice, so they cost only time.
@@ -31,6 +32,7 @@ MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
 # Below this share, it leaves so few exact fits that rough ones are not worth a try.
 FEW_SLIPS = 0.08
 # Above this share, a `Selection` by the quick Z gains nothing, as on ATLAS's 1Lbb likelihood, where it is about 1.
+# Below `MANY_SLIPS`, fits are so few that it would save little, and thin a p(q) curve that is good.
 MOST_SELECTED_SLIPS = 0.8
 # A toy gets a rough fit if its quick Z is within so many times its scatter below and above the threshold, taking that
 # scatter as at least the third number. Toys below it are heavier, so a rare slip costs more there.
@@ -104,7 +106,7 @@ class Tuning:
         if not is_template_like(search) or search.fitter.is_easily_trapped or search.is_screened or np.isinf(heavy):
             return None
         quick = self._quick(Thinning(z))
-        is_fair = _slips(z, quick.scatter) < MOST_SELECTED_SLIPS
+        is_fair = MANY_SLIPS < _slips(z, quick.scatter) < MOST_SELECTED_SLIPS
         return Selection(z, quick.stretch, max(quick.scatter, LEAST_SCATTER), heavy) if is_fair else None
 
     def may_overlook_parts(self, q: float) -> bool:
@@ -126,9 +128,9 @@ class Tuning:
         near = self._near(plain.z)
         scatter, rows = max(quick.scatter, LEAST_SCATTER), self.pilot.best.dataset[near]
         low, high = plain.z - SIGMAS_BELOW * scatter, plain.z + SIGMAS_ABOVE * scatter
-        if self.pilot.search.fitter.is_easily_trapped:
-            # In such a model the quick statistic takes some toys of the tail for deficits.
-            low = -np.inf
+        # In a model that is easily trapped, the quick statistic takes some toys of the tail for deficits.
+        if scatter > FORESEEN_Z or self.pilot.search.fitter.is_easily_trapped:
+            low, high = -np.inf, np.inf
         share = float(np.mean((quick.z > low) & (quick.z < high)))
         plain = replace(plain, rough_window=(low, high))
         fit = partial(rough_fits, self.pilot.search, self._sketched, rows, self.pilot.ranking[rows])
