@@ -21,14 +21,14 @@ LEAST_FALL = 0.3
 
 @dataclass(frozen=True, eq=False)
 class _RoughFitter(Fitter):
-    """It takes a few steps on the nodes, from one start and with no retry. A null fit may look across kinks once."""
+    """It takes a few steps on the nodes, from one start and with no retry. It may look across kinks once."""
 
     steps: int = 1
     crosses_kinks: bool = False
     is_rough, least_fall = True, LEAST_FALL
 
     def _rounds(self, moving: Array) -> int:
-        return int(self.crosses_kinks and self.likelihood.parameters.strengths[0] not in moving)
+        return int(self.crosses_kinks)
 
     def _continuous(
         self, batch: Batch, datasets: Array, start: Array, moving: Array, scale: Array, spare: Array | None = None
