@@ -31,9 +31,10 @@ LEAST_STRETCH, MOST_STRETCH = 0.8, 1.25
 MANY_SLIPS, TOO_MANY_SLIPS = 0.2, 0.4
 # Below this share, it leaves so few exact fits that rough ones are not worth a try.
 FEW_SLIPS = 0.08
-# Above this share, a `Selection` by the quick Z gains nothing, as on ATLAS's 1Lbb likelihood, where it is about 1.
-# Below `MANY_SLIPS`, fits are so few that it would save little, and thin a p(q) curve that is good.
-MOST_SELECTED_SLIPS = 0.8
+# Above this share, a `Selection` by the quick Z keeps too few of the heavy toys. On ATLAS's sbottom likelihood at 5
+# sigma, where it is 0.7, p would scatter by a third more than its error. Below `MANY_SLIPS`, fits are so few that it
+# would save little, and thin a p(q) curve that is good.
+MOST_SELECTED_SLIPS = 0.57
 # A toy gets a rough fit if its quick Z is within so many times its scatter below and above the threshold, taking that
 # scatter as at least the third number. Toys below it are heavier, so a rare slip costs more there.
 SIGMAS_BELOW, SIGMAS_ABOVE, LEAST_SCATTER = 5.0, 4.0, 0.12
