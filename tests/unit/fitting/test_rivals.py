@@ -62,8 +62,8 @@ def test_so_do_the_null_fits_of_toys():
 
 def test_selected_toys_give_the_true_p_in_one_run_and_in_shards():
     measured = RARE + WIDTH * stats.norm.ppf((np.arange(1000) + 0.5) / 1000)
-    truth = sum(stats.poisson.pmf(n, TOP + RARE) * np.mean(q_of(n, measured) >= 9) for n in range(21, 90))
-    run = partial(roosig.local_significance, clipped(TOP + RARE, 0), z_local=3, toys=6144, seed=1, jobs=1)
+    truth = sum(stats.poisson.pmf(n, TOP + RARE) * np.mean(q_of(n, measured) >= 2.5**2) for n in range(21, 90))
+    run = partial(roosig.local_significance, clipped(TOP + RARE, 0), z_local=2.5, toys=6144, seed=1, jobs=1)
     with patch.object(Selection, "kept", autospec=True, side_effect=Selection.kept) as kept:
         result = run()
     assert kept.call_count > 5
