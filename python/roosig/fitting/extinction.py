@@ -27,6 +27,7 @@ def revived(likelihood: Likelihood, points: Array, moving: Array) -> tuple[Array
             is_interpolated[np.intersect1d(columns, moving)] = True
     size = np.where(points > 0, is_fatal[0], is_fatal[1]) * np.abs(points)
     rows = np.flatnonzero(np.any(size > SWITCHED_OFF, axis=1))
-    nearby = np.where(size > SWITCHED_ON, np.sign(points) * SWITCHED_ON, points)[rows]
+    off = points[rows]
+    nearby = np.where(size[rows] > SWITCHED_ON, np.sign(off) * SWITCHED_ON, off)
     # Many lesser systematics can keep it off together.
-    return np.r_[rows, rows], np.r_[nearby, np.where(is_interpolated, 0, points[rows])]
+    return np.r_[rows, rows], np.r_[nearby, np.where(is_interpolated, 0, off)]

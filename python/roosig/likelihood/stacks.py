@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 import numpy as np
 
@@ -172,7 +172,7 @@ class _Bases:
     def __init__(self, stack: "Stack", points: Array, precision: type = np.float64) -> None:
         self.variant = variant = stack.variant_of(points)
         ends = [0, *(np.flatnonzero(variant[1:] != variant[:-1]) + 1).tolist(), len(points)]
-        self.runs = list(zip(variant[ends[:-1]].tolist(), map(slice, ends, ends[1:]), strict=True))
+        self.runs = [(int(variant[first]), slice(first, last)) for first, last in pairwise(ends)]
         values: Array = np.ones((points.shape[1] + 1, len(points)), precision)
         values[:-1] = points.T
         self.shifted, normed = values[stack.columns[stack.shifted]], values[stack.columns[stack.normed]]
